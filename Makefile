@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml) \
+	src/servemark/protos/clustering.proto
+
+.PHONY: setup demo test lint pins
+
+setup: .venv/.built
+
+demo: setup
+	$(BIN)/servemark run kmeans --quick
+
+test: setup
+	scripts/need-browser.sh
+	cargo test --release --locked -p servemark-engine
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+
+# After changing the dependencies in pyproject.toml.
+pins:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev pyproject.toml --output-file requirements.txt
+
+.venv/.installed: requirements.txt
+	@scripts/check-tools.sh $(PYTHON)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.txt
+	@touch $@
+
+.venv/.built: .venv/.installed pyproject.toml $(RUST_SOURCES)
+	@scripts/check-tools.sh $(PYTHON)
+	env -u CONDA_PREFIX VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(CURDIR)/$(BIN):$$PATH" \
+		maturin develop --release --uv
+	@touch $@

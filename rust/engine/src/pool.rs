@@ -1,0 +1,381 @@
+//! A lane's connections to its target: opening, replacing and sharing calls among them.
+//!
+//! A *link* is one of the connections that the user asked for. Its socket is replaced whenever the
+//! server closes or retires it; a retired socket lives on until its calls have finished.
+
+use std::collections::VecDeque;
+use std::io;
+
+use mio::event::Event;
+use mio::net::TcpStream;
+use mio::{Interest, Registry, Token};
+use slab::Slab;
+
+use crate::clock::{MILLISECOND, NEVER, SECOND};
+use crate::failure::{Code, Failure};
+use crate::plan::{Plan, Share, Target, Transport};
+use crate::session::{self, CallId, Finished, Outcome, Route};
+use crate::socket::{Reading, Socket};
+use crate::tally::Counts;
+
+const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
+/// A token is the lane's index above this many bits of socket key.
+pub const KEY_BITS: u32 = 32;
+
+#[derive(Default)]
+struct Link {
+    share: usize,
+    /// The server's limit on calls at once. Calls beyond it are never started, so none waits in a
+    /// queue of ours and poses as the server's latency.
+    limit: usize,
+    calls: usize,
+    /// Calls and their requests, awaiting a socket.
+    waiting: VecDeque<(CallId, usize)>,
+    socket: Option<usize>,
+    listed_free: bool,
+    listed_dirty: bool,
+    ever_opened: bool,
+    /// Sockets in a row that ended without an answer.
+    strikes: u32,
+    retry_at: u64,
+}
+
+impl Link {
+    fn has_room(&self) -> bool {
+        self.calls < self.share.min(self.limit.max(1))
+    }
+}
+
+struct Entry<'p> {
+    socket: Socket<'p>,
+    link: usize,
+    address: usize,
+    /// `NEVER` once established.
+    connect_by: u64,
+    answered: bool,
+}
+
+pub struct Pool<'p> {
+    plan: &'p Plan,
+    target: &'p Target,
+    route: &'p Route,
+    registry: Registry,
+    token_base: usize,
+    links: Vec<Link>,
+    /// Links from this index on are spares that have not been needed yet.
+    first_spare: usize,
+    free: VecDeque<usize>,
+    dirty: Vec<usize>,
+    sockets: Slab<Entry<'p>>,
+    address: usize,
+    /// Calls that have ended, for the lane to collect.
+    pub finished: Finished,
+    pub counts: Counts,
+    /// Calls that were given to a link and are not on the wire yet.
+    pub waiting: usize,
+    pub wake_at: u64,
+    /// Since when, and why, connecting has failed.
+    pub unreachable: Option<(u64, Failure)>,
+}
+
+impl<'p> Pool<'p> {
+    pub fn new(
+        plan: &'p Plan,
+        share: &Share,
+        route: &'p Route,
+        registry: Registry,
+        lane: usize,
+    ) -> Self {
+        let count = share.connections + share.spare_connections;
+        let link = |index: usize| Link {
+            share: (share.max_in_flight + count - 1 - index).div_euclid(count).max(1),
+            limit: if plan.transport == Transport::Http { 1 } else { usize::MAX },
+            listed_free: index < share.connections,
+            ..Link::default()
+        };
+        Self {
+            plan,
+            target: &plan.targets[share.target],
+            route,
+            registry,
+            token_base: lane << KEY_BITS,
+            links: (0..count).map(link).collect(),
+            first_spare: share.connections,
+            free: (0..share.connections).collect(),
+            dirty: Vec::new(),
+            sockets: Slab::new(),
+            address: 0,
+            finished: Vec::new(),
+            counts: Counts::default(),
+            waiting: 0,
+            wake_at: NEVER,
+            unreachable: None,
+        }
+    }
+
+    /// Opens the connections that the run starts with. `Ok(true)` once all are established.
+    pub fn prepare(&mut self, now: u64) -> Result<bool, Failure> {
+        self.sweep(now);
+        if let Some((_, failure)) = &self.unreachable {
+            return Err(failure.clone());
+        }
+        for link in 0..self.first_spare {
+            if !self.links[link].ever_opened && self.links[link].socket.is_none() {
+                self.open(link, now);
+            }
+        }
+        Ok(self.links[..self.first_spare].iter().all(|link| link.ever_opened))
+    }
+
+    /// Forgets times that were read from the clock of the preparation.
+    pub fn start(&mut self) {
+        self.links.iter_mut().for_each(|link| (link.strikes, link.retry_at) = (0, 0));
+        (self.counts.bytes_in, self.counts.bytes_out, self.wake_at) = (0, 0, NEVER);
+    }
+
+    /// A link with room for one more call, taken in turn.
+    pub fn reserve(&mut self) -> Option<usize> {
+        let index = loop {
+            match self.free.pop_front() {
+                Some(index) if self.links[index].has_room() => break index,
+                Some(index) => self.links[index].listed_free = false,
+                None if self.first_spare < self.links.len() => {
+                    self.first_spare += 1;
+                    break self.first_spare - 1;
+                }
+                None => return None,
+            }
+        };
+        self.links[index].calls += 1;
+        self.links[index].listed_free = false;
+        self.offer(index);
+        Some(index)
+    }
+
+    pub fn release(&mut self, index: usize) {
+        self.links[index].calls -= 1;
+        self.offer(index);
+    }
+
+    fn offer(&mut self, index: usize) {
+        let link = &mut self.links[index];
+        if !link.listed_free && link.has_room() {
+            link.listed_free = true;
+            self.free.push_back(index);
+        }
+    }
+
+    /// Queues a call on its reserved link. A full link is written at once; any other waits for
+    /// `flush`, so that its calls share a system call.
+    pub fn submit(&mut self, index: usize, call: CallId, request: usize, now: u64) {
+        self.waiting += 1;
+        self.links[index].waiting.push_back((call, request));
+        if self.links[index].has_room() { self.mark(index) } else { self.serve(index, now) }
+    }
+
+    fn mark(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.links[index].listed_dirty, true) {
+            self.dirty.push(index);
+        }
+    }
+
+    pub fn flush(&mut self, now: u64) {
+        while let Some(index) = self.dirty.pop() {
+            self.links[index].listed_dirty = false;
+            self.serve(index, now);
+        }
+    }
+
+    fn serve(&mut self, index: usize, now: u64) {
+        let link = &mut self.links[index];
+        let Some(key) = link.socket else {
+            if link.waiting.is_empty() {
+            } else if now >= link.retry_at {
+                self.open(index, now);
+            } else {
+                self.wake_at = self.wake_at.min(link.retry_at);
+            }
+            return;
+        };
+        let Entry { socket, connect_by, .. } = &mut self.sockets[key];
+        while *connect_by == NEVER
+            && !socket.session.retired()
+            && socket.session.in_flight() < link.limit
+            && let Some((call, request)) = link.waiting.pop_front()
+        {
+            self.waiting -= 1;
+            socket.session.send(call, request, &mut socket.out);
+        }
+        socket.flush(&mut self.counts);
+        self.retire_if_spent(key);
+    }
+
+    fn open(&mut self, link: usize, now: u64) {
+        match self.dial() {
+            Ok(socket) => {
+                let connect_by = now + self.plan.connect_timeout_ns;
+                let address = self.address;
+                let entry = Entry { socket, link, address, connect_by, answered: false };
+                self.links[link].socket = Some(self.sockets.insert(entry));
+                self.wake_at = self.wake_at.min(connect_by);
+            }
+            Err(error) => {
+                let failure = Failure::new(Code::Connect, error.to_string());
+                self.refused(link, self.address, failure, now);
+            }
+        }
+    }
+
+    fn dial(&self) -> io::Result<Socket<'p>> {
+        let mut tcp = TcpStream::connect(self.target.addresses[self.address])?;
+        let token = Token(self.token_base + self.sockets.vacant_key());
+        self.registry.register(&mut tcp, token, BOTH_WAYS)?;
+        let tls = self.route.tls.as_ref().map(|tls| tls.connect()).transpose()?;
+        let mut out = Vec::new();
+        let session = session::open(self.plan, self.target, self.route, &mut out);
+        Ok(Socket::new(tcp, tls, session, out))
+    }
+
+    /// A connection attempt failed, and with it the calls that waited for it.
+    fn refused(&mut self, index: usize, address: usize, failure: Failure, now: u64) {
+        let never_reached = self.counts.connections == 0 && failure.code == Code::Connect;
+        if never_reached && address + 1 < self.target.addresses.len() {
+            self.address = self.address.max(address + 1);
+            return self.open(index, now);
+        }
+        self.waiting -= self.links[index].waiting.len();
+        let calls = self.links[index].waiting.drain(..);
+        self.finished.extend(calls.map(|(call, _)| (call, Outcome::Failed(failure.clone()))));
+        self.unreachable.get_or_insert((now, failure));
+        self.strike(index, now);
+    }
+
+    /// Backs off from a server that refuses or drops us, so that the loop does not spin.
+    fn strike(&mut self, index: usize, now: u64) {
+        let link = &mut self.links[index];
+        let pause = (10 * MILLISECOND * ((1 << link.strikes.min(5)) - 1)).min(SECOND / 4);
+        (link.strikes, link.retry_at) = (link.strikes + 1, now + pause);
+    }
+
+    pub fn on_event(&mut self, key: usize, event: &Event, scratch: &mut [u8], now: u64) {
+        let Some(entry) = self.sockets.get_mut(key) else { return };
+        let closing = event.is_read_closed() || event.is_error();
+        let before = self.finished.len();
+        let reading = entry.socket.read(scratch, closing, &mut self.finished, &mut self.counts);
+        let answer = |(_, outcome): &(_, Outcome)| !matches!(outcome, Outcome::Unprocessed(_));
+        entry.answered |= self.finished[before..].iter().any(answer);
+        let index = entry.link;
+        let link = &mut self.links[index];
+        if entry.connect_by != NEVER && entry.socket.established() {
+            entry.connect_by = NEVER;
+            self.unreachable = None;
+            let again = std::mem::replace(&mut link.ever_opened, true);
+            *(if again { &mut self.counts.reconnects } else { &mut self.counts.connections }) += 1;
+        }
+        if entry.answered {
+            link.strikes = 0;
+        }
+        if link.socket == Some(key) {
+            link.limit = entry.socket.session.limit().unwrap_or(link.limit);
+        }
+        match reading {
+            Ok(Reading::Closed) => {
+                let cause = Failure::new(Code::Disconnected, "the server closed the connection");
+                return self.close(key, cause, true, now);
+            }
+            Err(cause) => return self.close(key, cause, false, now),
+            Ok(Reading::MoreWaiting) => {
+                // Registering again makes the poll report this socket once more.
+                let token = Token(self.token_base + key);
+                let _ = self.registry.reregister(&mut entry.socket.tcp, token, BOTH_WAYS);
+            }
+            Ok(Reading::Drained) => {}
+        }
+        if link.socket != Some(key) {
+            entry.socket.flush(&mut self.counts);
+        } else if entry.socket.session.retired() && !entry.answered {
+            self.strike(index, now);
+        }
+        self.retire_if_spent(key);
+        self.offer(index);
+        self.mark(index);
+    }
+
+    fn retire_if_spent(&mut self, key: usize) {
+        let Entry { socket, link, .. } = &self.sockets[key];
+        if socket.session.retired() {
+            let (link, idle) = (*link, socket.session.in_flight() == 0);
+            self.detach(link, key);
+            if idle {
+                self.sockets.remove(key);
+            }
+        }
+    }
+
+    fn detach(&mut self, link: usize, key: usize) {
+        if self.links[link].socket.take_if(|current| *current == key).is_some() {
+            self.mark(link);
+        }
+    }
+
+    fn close(&mut self, key: usize, cause: Failure, clean: bool, now: u64) {
+        let Entry { mut socket, link, address, connect_by, answered } = self.sockets.remove(key);
+        self.detach(link, key);
+        if connect_by != NEVER {
+            let cause = match cause.code {
+                Code::Disconnected => {
+                    Failure::new(Code::Connect, format!("{} during the handshake", cause.message))
+                }
+                _ => cause,
+            };
+            return self.refused(link, address, cause, now);
+        }
+        let busy = socket.session.in_flight() > 0;
+        socket.session.close(&cause, clean, &mut self.finished);
+        if busy && !answered && !matches!(self.finished.last(), Some((_, Outcome::Reply(_)))) {
+            self.strike(link, now);
+        }
+    }
+
+    /// Gives up on a call. The lane settles it.
+    pub fn cancel(&mut self, index: usize, call: CallId) {
+        let link = &mut self.links[index];
+        if let Some(position) = link.waiting.iter().position(|(waiting, _)| *waiting == call) {
+            link.waiting.remove(position);
+            self.waiting -= 1;
+            return;
+        }
+        let cancel =
+            |Entry { socket, .. }: &mut Entry| socket.session.cancel(call, &mut socket.out);
+        let key = link.socket.filter(|&key| cancel(&mut self.sockets[key])).or_else(|| {
+            let mut retired = self.sockets.iter_mut().filter(|(_, entry)| entry.link == index);
+            retired.find_map(|(key, entry)| cancel(entry).then_some(key))
+        });
+        if let Some(key) = key {
+            self.retire_if_spent(key);
+            self.mark(index);
+        }
+    }
+
+    /// Ends overdue connection attempts and starts those whose pause is over.
+    pub fn sweep(&mut self, now: u64) {
+        if now < self.wake_at {
+            return;
+        }
+        let overdue = self.sockets.iter().filter(|(_, entry)| entry.connect_by <= now);
+        let overdue = overdue.map(|(key, entry)| (key, entry.socket.connected()));
+        for (key, connected) in overdue.collect::<Vec<_>>() {
+            let seconds = self.plan.connect_timeout_ns as f64 / SECOND as f64;
+            let missing = if connected { "handshake" } else { "connection" };
+            let cause = Failure::new(Code::Connect, format!("no {missing} within {seconds} s"));
+            self.close(key, cause, false, now);
+        }
+        self.wake_at = self.sockets.iter().map(|(_, e)| e.connect_by).min().unwrap_or(NEVER);
+        for index in 0..self.first_spare {
+            if self.links[index].socket.is_none() {
+                self.serve(index, now);
+            }
+        }
+        self.wake_at = self.wake_at.max(now + MILLISECOND);
+    }
+}

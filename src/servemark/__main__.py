@@ -1,0 +1,3 @@
+from servemark.cli import main
+
+main()

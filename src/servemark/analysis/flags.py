@@ -1,0 +1,86 @@
+"""Reasons to doubt a trial, each with advice. docs/method.md gives the rules in words."""
+
+import statistics
+
+from servemark.core.measurement import Measurement
+from servemark.core.records import Load, Trial
+
+ADVICE = {
+    "wrong-answers": "The server's answers differ from the reference, so it is not ranked. "
+    "Check that it serves the same model.",
+    "generator-bound": "The generator was out of CPU, so throughput is a lower bound and latency "
+    "an upper one. Give it idle cores and more threads, or another machine.",
+    "overloaded": "The server did not keep up, so latency is mostly queueing and grows with the "
+    "length of the run. Lower the load, or add capacity.",
+    "unstable": "Throughput varied by over 20% between seconds or repetitions. Warm up and run "
+    "for longer, on a quieter machine.",
+    "few-samples": "Too few replies to pin down p99, which takes 459. Run for longer.",
+    "shared-cores": "Server and generator were not on separate cores, so each slowed the other. "
+    "Use a Linux machine with two cores or more.",
+    "limited-concurrency": "Fewer requests were in flight than asked for, because of the number "
+    "of connections or the server's limit on streams. Use more connections.",
+    "partly-verified": "The replies were too varied to keep them all, so only some were checked. "
+    "Remove what changes in each reply, such as an id or a time.",
+    "incomplete": "The load ended early, so the figures cover only part of it. Run it again.",
+}
+
+BUSY_SHARE = 0.9
+UNSTABLE_SPREAD = 0.2
+SAMPLES_FOR_P99 = 459
+"""The fewest for which even the slowest bounds p99, with 99% confidence: 0.99 ** 459 < 0.01."""
+
+
+def _generator_bound(seen: Measurement) -> bool:
+    if seen.busy_share >= BUSY_SHARE:
+        return True
+    # A starved generator is not busy but late. That matters when it is a fair part of the latency.
+    latency, lag = seen.latency, seen.lag
+    late_on_average = lag.mean_ms > max(0.5, 0.1 * latency.mean_ms)
+    late_in_the_tail = lag.percentile_ms(99) > max(5, 0.5 * latency.percentile_ms(99))
+    return bool(latency.count) and (late_on_average or (late_in_the_tail and lag.count >= 100))
+
+
+def _overloaded(seen: Measurement) -> bool:
+    kinds = seen.failed_by_kind
+    if kinds.get("rejected", 0) + kinds.get("timeout", 0) > 0.01 * seen.sent:
+        return True
+    if seen.offered_rps is None or not seen.ok:
+        return False
+    offered = seen.offered_rps * seen.window_s
+    # A server that keeps up still has about one latency's worth of requests in hand at the end.
+    in_hand = 2 * seen.offered_rps * seen.latency.percentile_ms(10) / 1000 + 5
+    backlog = offered - seen.ok_in_window - seen.wrong - seen.failed
+    return seen.unsent > 0.001 * offered or backlog > in_hand + 0.03 * offered
+
+
+def varies(values: list[float]) -> bool:
+    return len(values) > 1 and statistics.stdev(values) > UNSTABLE_SPREAD * statistics.fmean(values)
+
+
+def _unstable(seen: Measurement, load: Load) -> bool:
+    # The first second may still be filling the server's queue.
+    counts = [float(second.latency.count) for second in seen.seconds[1 : int(seen.window_s)]]
+    # With few replies per second, or few per worker, counting alone makes the seconds differ.
+    plenty = max(100, 5 * (load.concurrency or 0))
+    return len(counts) >= 3 and max(counts) >= plenty and varies(counts)
+
+
+def of_measurement(seen: Measurement, load: Load) -> list[str]:
+    wanted = min(load.concurrency or 0, seen.sent)
+    raised = {
+        "wrong-answers": seen.wrong_example is not None,
+        "generator-bound": _generator_bound(seen),
+        "overloaded": _overloaded(seen),
+        "unstable": _unstable(seen, load),
+        "few-samples": 0 < seen.ok < SAMPLES_FOR_P99,
+        "limited-concurrency": seen.ok > 0 and seen.peak_in_flight < 0.9 * wanted,
+        "partly-verified": seen.judged and seen.verified < seen.ok,
+        "incomplete": seen.incomplete is not None,
+    }
+    return [flag for flag, up in raised.items() if up]
+
+
+def of_trial(trial: Trial, seen: Measurement) -> list[str]:
+    raised = {"wrong-answers": trial.wrong_before_load > 0, "shared-cores": trial.shared_cores}
+    raised |= dict.fromkeys(of_measurement(seen, trial.setup.load), True)
+    return [flag for flag in ADVICE if raised.get(flag)]

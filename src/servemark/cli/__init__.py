@@ -1,0 +1,60 @@
+"""The command line. Each command imports what it needs when it runs, so that help is instant."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from servemark.cli import experiments, ghz, kmeans, load, serve
+from servemark.core.errors import InputError, ServemarkError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(experiments.run)
+app.command()(experiments.report)
+app.command()(serve.serve)
+app.command()(load.load)
+app.command(context_settings=ghz.RAW_ARGUMENTS, add_help_option=False)(ghz.ghz)
+app.command()(serve.stacks)
+app.command()(experiments.init)
+app.add_typer(kmeans.app, name="kmeans")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"servemark {version('servemark')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find out how to serve a model: deploy it on several stacks, load them and compare."""
+
+
+def main() -> None:
+    # A polite kill then cleans up just as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="servemark")
+    except ServemarkError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        where = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        print(f"error: {where}{error.strerror or error}.", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("error: out of memory. Use less data or smaller batches.", file=sys.stderr)
+        sys.exit(2)

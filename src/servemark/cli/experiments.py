@@ -1,0 +1,120 @@
+"""`run`, `report` and `init`."""
+
+import json
+import shlex
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from servemark.core.errors import InputError
+
+if TYPE_CHECKING:
+    from servemark.experiment.plan import Plan
+
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="Where results go. The same folder again resumes.")
+]
+Quick = Annotated[bool, Option("--quick", help="The same experiment with short trials.")]
+DryRun = Annotated[bool, Option("--dry-run", help="List the trials and the expected duration.")]
+
+
+def run(
+    experiment: Annotated[
+        str | None, Argument(help="A TOML file, or a built-in experiment: kmeans (the default).")
+    ] = None,
+    out: Out = None,
+    quick: Quick = False,
+    dry_run: DryRun = False,
+    model: Annotated[str | None, Option(metavar="FILE", help="Serve this model.")] = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="Send these inputs.")] = None,
+    stack: Annotated[list[str] | None, Option(help="Only this stack. Repeatable.")] = None,
+    protocol: Annotated[list[str] | None, Option(help="Only this protocol. Repeatable.")] = None,
+    concurrency: Annotated[list[int] | None, Option(help="Requests in flight. Repeatable.")] = None,
+    duration: Annotated[str | None, Option(metavar="TIME", help="Of each trial, as in 10s.")] = None,
+    repeat: Annotated[int | None, Option(help="Repetitions of each trial.")] = None,
+) -> None:
+    """Run an experiment: deploy, verify, load and report."""
+    from servemark.experiment.plan import Options, make_plan
+
+    options = Options(
+        quick=quick,
+        model=model,
+        data=data,
+        stacks=stack or (),
+        protocols=protocol or (),
+        concurrency=concurrency or (),
+        duration=duration,
+        repeat=repeat,
+    )
+    carry_out(make_plan(experiment, options), out, dry_run)
+
+
+def carry_out(plan: "Plan", out: Path | None, dry_run: bool) -> None:
+    from servemark import results
+    from servemark.report import terminal
+    from servemark.report.compose import compose
+    from servemark.report.console import console
+    from servemark.runner.experiment import run_experiment
+
+    if dry_run:
+        terminal.show_plan(plan.experiment, plan.skipped, plan.expected_s, console())
+        return
+    out = out or results.new_folder(plan.experiment.name)
+    try:
+        run_experiment(plan, out)
+    except KeyboardInterrupt:
+        again = f"--out {shlex.quote(str(out))}"
+        print(f"\nInterrupted. To resume, run the same command with {again}", file=sys.stderr)
+        raise
+    overview = results.overview(out)
+    terminal.show(compose(overview), console())
+    print(f"\nReport: {results.write_html(out, overview)}")
+    raise Exit(0 if overview.passed else 1)
+
+
+class Format(StrEnum):
+    TERMINAL = "terminal"
+    HTML = "html"
+    MARKDOWN = "markdown"
+    CSV = "csv"
+    JSON = "json"
+
+
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run's results folder.")],
+    form: Annotated[
+        Format,
+        Option("--format", case_sensitive=False, help="html goes into DIR, the others to stdout."),
+    ] = Format.HTML,
+) -> None:
+    """Build a report from stored results."""
+    from servemark import results
+    from servemark.report import export, markdown, terminal
+    from servemark.report.compose import compose
+    from servemark.report.console import console
+
+    overview = results.overview(folder)
+    match form:
+        case Format.HTML:
+            print(results.write_html(folder, overview))
+        case Format.TERMINAL:
+            terminal.show(compose(overview), console())
+        case Format.MARKDOWN:
+            print(markdown.render(compose(overview)), end="")
+        case Format.CSV:
+            print(export.as_csv(overview), end="")
+        case Format.JSON:
+            print(json.dumps(export.as_json(overview), indent=2))
+
+
+def init(file: Annotated[Path, Argument(help="The file to write.")] = Path("experiment.toml")) -> None:
+    """Write a commented experiment file to start from."""
+    from servemark.core import files
+
+    if file.exists():
+        raise InputError(f"{file} exists already. Name another file.")
+    files.write_atomically(file, (Path(__file__).parents[1] / "experiment/template.toml").read_bytes())
+    print(f"Wrote {file}. Edit it, then: servemark run {shlex.quote(str(file))} --quick")

@@ -1,0 +1,1 @@
+"""The leaves: frozen records and small helpers that import nothing else of servemark."""

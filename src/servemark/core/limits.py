@@ -1,0 +1,25 @@
+"""Limits on what a user may ask for. docs/limits.md lists them."""
+
+from servemark.core.errors import InputError
+
+MIB = 1 << 20
+
+CONFIG_BYTES = 1 * MIB
+TEXT_DATA_BYTES = 256 * MIB
+DATA_BYTES = 4096 * MIB
+PAYLOAD_BYTES = 1024 * MIB
+MESSAGE_BYTES = 256 * MIB
+NESTING = 100
+TRIALS = 10_000
+CONCURRENCY = 100_000
+THREADS = 256
+RATE = 10_000_000
+REQUESTS = 10**12
+SECONDS = 24 * 3600
+BATCH = 100_000
+INPUTS = 1_000_000
+
+
+def within(name: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:
+        raise InputError(f"{name} is {value:,}, but must be from {least:,} to {most:,}.")

@@ -1,0 +1,1 @@
+"""Running servers: the supervisor, ports, core pinning and the resource monitor."""

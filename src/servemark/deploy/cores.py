@@ -1,0 +1,65 @@
+"""Keeps the server and the generator on separate cores."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from servemark.core.machine import usable_cpus
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Both are empty where pinning is impossible: one CPU, or a system without affinity."""
+
+    server: tuple[int, ...] = ()
+    generator: tuple[int, ...] = ()
+
+
+def shortage(cores: int) -> str | None:
+    """Why this machine cannot give a server so many cores."""
+    have = len(usable_cpus())
+    if cores == 1 or cores < have:
+        return None
+    return f"needs {cores} cores and one more for the generator, but this machine gives {have}"
+
+
+def place(cores: int) -> Placement:
+    cpus = usable_cpus()
+    if not hasattr(os, "sched_setaffinity") or len(cpus) <= cores:
+        return Placement()
+    return divide({cpu: _physical_core(cpu) for cpu in cpus}, cores)
+
+
+def divide(physical: dict[int, str], cores: int) -> Placement:
+    """Two hardware threads of one core slow each other down. So the server gets whole cores while
+    there are enough, and the generator stays off their siblings."""
+    siblings: dict[str, list[int]] = {}
+    for cpu, core in physical.items():
+        siblings.setdefault(core, []).append(cpu)
+    *offered, reserved = siblings.values()
+    by_rank = sorted((rank, cpu) for group in offered for rank, cpu in enumerate(group))
+    server = [*(cpu for _, cpu in by_rank), *reserved][:cores]
+    rest = [cpu for cpu in physical if cpu not in server]
+    apart = [cpu for cpu in rest if physical[cpu] not in {physical[used] for used in server}]
+    return Placement(tuple(server), tuple(apart or rest))
+
+
+def _physical_core(cpu: int) -> str:
+    siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+    return siblings.read_text() if siblings.exists() else str(cpu)
+
+
+@contextlib.contextmanager
+def pinned(cpus: Sequence[int]) -> Iterator[None]:
+    """Pins the calling thread, and so the threads that it starts meanwhile."""
+    if not cpus:
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)

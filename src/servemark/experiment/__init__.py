@@ -1,0 +1,1 @@
+"""Experiment files: TOML, to a validated specification, to a list of trials."""

@@ -1,0 +1,1 @@
+"""The load generator: a plan goes in, measurements come out. Wraps the Rust engine."""

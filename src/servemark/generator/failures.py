@@ -1,0 +1,90 @@
+"""Sorts the engine's failure codes into classes that mean the same on every stack."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from servemark.core.measurement import Failure
+from servemark.core.wire import Endpoint, Request
+
+MESSAGE_CHARACTERS = 300
+
+GRPC_STATUSES = {
+    1: ("CANCELLED", "cancelled"),
+    2: ("UNKNOWN", "server-error"),
+    3: ("INVALID_ARGUMENT", "bad-request"),
+    4: ("DEADLINE_EXCEEDED", "timeout"),
+    5: ("NOT_FOUND", "not-found"),
+    6: ("ALREADY_EXISTS", "bad-request"),
+    7: ("PERMISSION_DENIED", "denied"),
+    8: ("RESOURCE_EXHAUSTED", "rejected"),
+    9: ("FAILED_PRECONDITION", "bad-request"),
+    10: ("ABORTED", "server-error"),
+    11: ("OUT_OF_RANGE", "bad-request"),
+    12: ("UNIMPLEMENTED", "not-found"),
+    13: ("INTERNAL", "server-error"),
+    14: ("UNAVAILABLE", "rejected"),
+    15: ("DATA_LOSS", "server-error"),
+    16: ("UNAUTHENTICATED", "denied"),
+}
+_HTTP_STATUSES = {
+    **dict.fromkeys((401, 403, 407), "denied"),
+    **dict.fromkeys((404, 405, 501), "not-found"),
+    **dict.fromkeys((408, 504), "timeout"),
+    **dict.fromkeys((413, 431), "too-large"),
+    **dict.fromkeys((429, 503), "rejected"),
+}
+_HTTP_HUNDREDS = {3: "redirected", 4: "bad-request", 5: "server-error"}
+
+# Where servers disagree on the status, their message decides.
+_BY_MESSAGE = (
+    # C-core and Go, Java, and tonic, in that order.
+    (re.compile(r"larger than max|exceeds maximum size|message length too large"), "too-large"),
+)
+
+
+def code_name(code: str) -> str:
+    family, _, status = code.partition("-")
+    if family == "grpc":
+        return f"gRPC {GRPC_STATUSES[int(status)][0]}"
+    return f"HTTP {status}" if family == "http" else code
+
+
+def classify(code: str, message: str, count: int, secrets: Iterable[str]) -> Failure:
+    family, _, status = code.partition("-")
+    if family == "grpc":
+        kind = GRPC_STATUSES[int(status)][1]
+    elif family == "http":
+        kind = _HTTP_STATUSES.get(int(status)) or _HTTP_HUNDREDS.get(int(status) // 100, "protocol")
+    else:
+        kind = "too-large" if code == "reply-too-large" else code
+        return Failure(kind, code, printable(message, secrets), count)
+    kind = next((named for pattern, named in _BY_MESSAGE if pattern.search(message)), kind)
+    if kind == "too-large":
+        message = f"the server's own size limit refused it. {message}"
+    return Failure(kind, code_name(code), printable(message, secrets), count)
+
+
+def secrets_of(endpoints: Iterable[Endpoint], requests: Iterable[Request]) -> list[str]:
+    """What a server might echo of the user's headers and query; the longest first."""
+    values = {value for r in requests for name, value in r.headers if name not in _OURS}
+    for endpoint in endpoints:
+        values.update(value for _, value in endpoint.headers)
+        query = endpoint.path.partition("?")[2]
+        values.update(re.findall(r"=([^&]{4,})", f"{query}&{unquote(query)}"))
+    # "Bearer abc" and "session=abc" may come back as "abc".
+    words = {word for value in values for word in re.split(r"[\s=;,]+", value) if len(word) > 3}
+    return sorted({value.strip() for value in values} - {""} | words, key=len, reverse=True)
+
+
+_OURS = ("content-type", "inference-header-content-length")
+
+
+def printable(text: str, secrets: Iterable[str] = ()) -> str:
+    """A server's words as one short line, free of secrets and of terminal control codes."""
+    for secret in secrets:
+        # A one-digit value must not blank every such digit in the message.
+        pattern = re.escape(secret) if len(secret) > 3 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        text = re.sub(pattern, "[hidden]", text)
+    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return text if len(text) <= MESSAGE_CHARACTERS else text[: MESSAGE_CHARACTERS - 1] + "…"

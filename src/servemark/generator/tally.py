@@ -1,0 +1,87 @@
+"""Turns a lane's raw tally into a measurement, judging its replies on the way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from servemark.core.histogram import Histogram
+from servemark.core.measurement import Failure, Measurement, Sample, Second, merge_failures
+from servemark.generator import failures
+from servemark.generator.plan import Job
+
+Judge = Callable[[int, bytes], str | None]
+"""Given a request's index and a reply to it, says what is wrong with the reply, if anything."""
+
+Raw = Mapping[str, Any]
+
+
+def failures_of(raw: Raw, secrets: Sequence[str]) -> list[Failure]:
+    return [
+        failures.classify(failure["code"], failure["message"], count, secrets)
+        for failure, count in raw["failures"]
+    ]
+
+
+def window_s(job: Job, tallies: Sequence[Raw], stopped: bool) -> float:
+    """The set duration, unless the count or a stop ended the run first."""
+    load = job.load
+    ran_s = max(tally["busy_span_ns" if stopped else "last_finish_ns"] for tally in tallies) / 1e9
+    taken = job.skip + sum(t["counts"]["sent"] + t["counts"]["unsent"] for t in tallies)
+    if load.duration_s and not stopped and taken != load.requests:
+        return load.duration_s
+    return float(min(ran_s, load.duration_s or ran_s))
+
+
+def measurement(
+    job: Job, lane: Raw, tally: Raw, window_s: float, lanes_on_thread: int, judge: Judge | None
+) -> Measurement:
+    counts, secrets = tally["counts"], failures.secrets_of(job.endpoints, job.requests)
+    verified = wrong = wrong_in_window = 0
+    example = None
+    for request, body, seen in tally["replies"]:
+        if judge and (fault := judge(request, body)):
+            wrong += seen["measured"]
+            wrong_in_window += seen["in_window"]
+            example = example or failures.printable(f"request {request}: {fault}", secrets)
+        else:
+            verified += seen["measured"]
+    return Measurement(
+        url=job.endpoints[lane["target"]].url,
+        window_s=window_s,
+        sent=counts["sent"],
+        ok=counts["replied"] - wrong,
+        wrong=wrong,
+        verified=verified,
+        unsent=counts["unsent"],
+        ok_in_window=counts["replied_in_window"] - wrong_in_window,
+        judged=judge is not None,
+        wrong_example=example,
+        failures=merge_failures(failures_of(tally, secrets)),
+        offered_rps=_offered_rps(job, lane, counts, window_s),
+        latency_by_group=tuple(Histogram(**packed) for packed in tally["latency_by_group"]),
+        seconds=tuple(Second(s["failed"], Histogram(**s["latency"])) for s in tally["seconds"]),
+        samples=tuple(
+            Sample(request, start, latency, code and failures.code_name(code))
+            for request, start, latency, code in tally["samples"]
+        ),
+        connections=counts["connections"],
+        reconnects=counts["reconnects"],
+        retries=counts["retries"],
+        peak_in_flight=counts["peak_in_flight"],
+        mean_in_flight=counts["in_flight_ns"] / 1e9 / window_s if window_s else 0.0,
+        exchanges=counts["exchanges"],
+        bytes_out=counts["bytes_out"],
+        bytes_in=counts["bytes_in"],
+        lag=Histogram(**tally["lag"]),
+        cpu_s=tally["cpu_ns"] / 1e9 / lanes_on_thread,
+        busy_share=tally["cpu_ns"] / max(tally["busy_span_ns"], 1),
+    )
+
+
+def _offered_rps(job: Job, lane: Raw, counts: Raw, window_s: float) -> float | None:
+    """The rate that the schedule really held; a Poisson one strays from its mean."""
+    if lane["rate"] is None:
+        return None
+    if job.load.arrivals == "constant":
+        return float(lane["rate"])
+    span_s = window_s if window_s == job.load.duration_s else counts["last_due_ns"] / 1e9
+    return (counts["sent"] + counts["unsent"]) / span_s if span_s else 0.0

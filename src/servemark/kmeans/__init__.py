@@ -1,0 +1,1 @@
+"""K-means: model files, seeded data and the training benchmark."""

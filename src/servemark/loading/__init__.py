@@ -1,0 +1,1 @@
+"""Loads an endpoint that is already running: what `servemark load` does."""

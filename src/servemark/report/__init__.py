@@ -1,0 +1,1 @@
+"""Formatting only: terminal, HTML, Markdown, CSV and JSON."""

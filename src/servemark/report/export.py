@@ -1,0 +1,119 @@
+"""The report as data: the public JSON, and its trials as CSV. Keys only get added."""
+
+import csv
+import io
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from servemark.analysis.cells import Reading
+from servemark.analysis.finding import Finding
+from servemark.analysis.intervals import estimate
+from servemark.analysis.overview import Overview
+from servemark.analysis.summary import summarise
+
+
+def as_json(overview: Overview) -> dict[str, Any]:
+    run = overview.run
+    return {
+        "experiment": run.experiment.name,
+        "model": run.experiment.model,
+        "seed": run.experiment.seed,
+        "started": run.started,
+        "machine": asdict(run.machine),
+        "findings": [_finding(finding) for finding in overview.findings],
+        "trials": [
+            {**_trial(reading), "ranked": cell.ranked and reading.trial.status == "ok"}
+            for cell in overview.cells
+            for reading in cell.readings
+        ],
+        "training": [
+            {
+                **asdict(result.setup),
+                **{key: value for key, value in asdict(result).items() if key != "setup"},
+                "seconds_interval": [spread.low, spread.high] if spread and spread.low else None,
+            }
+            for cell in overview.training
+            for spread in [estimate(cell.seconds) if cell.seconds else None]
+            for result in cell.results
+        ],
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    ratio = finding.ratio
+    return {
+        **vars(finding),
+        "ratio": ratio and ratio.value,
+        "interval": [ratio.low, ratio.high] if ratio and ratio.low else None,
+        "clear": ratio and ratio.clear_of(1),
+    }
+
+
+def _trial(reading: Reading) -> dict[str, Any]:
+    trial, setup = reading.trial, reading.trial.setup
+    deployment = setup.deployment
+    usage = ("cpu_cores", "cpu_ms_per_request", "peak_rss_bytes")
+    return {
+        "deployment": deployment.name,
+        "stack": deployment.stack,
+        "runtime": deployment.runtime,
+        "cores": deployment.cores,
+        "workers": deployment.workers,
+        "threads": deployment.threads,
+        "protocol": setup.protocol,
+        "payload": setup.payload,
+        "batch": setup.batch,
+        "concurrency": setup.load.concurrency,
+        "rate": setup.load.rate,
+        "repetition": trial.repetition,
+        "status": trial.status,
+        "reason": trial.reason,
+        **summarise(trial.measurements, setup.load),
+        "flags": list(reading.flags),
+        "wrong_before_load": trial.wrong_before_load,
+        "distinct_inputs": trial.distinct_inputs,
+        "ready_s": trial.ready_s,
+        "server": {name: reading.figures.get(name) for name in usage},
+        "codec": trial.codec and asdict(trial.codec),
+        "usage": [sample._asdict() for sample in trial.usage],
+        "settings": trial.settings,
+        "log_tail": trial.log_tail,
+    }
+
+
+_NOT_TABULAR = ("failures", "per_second", "urls", "usage", "settings", "log_tail")
+
+
+def flat(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A trial or a training row with one value per column: `latency_ms_p99`, `failed_timeout`."""
+    columns: dict[str, Any] = {}
+    for key, value in row.items():
+        if key == "failed":
+            columns[key] = sum(value.values())
+        if key.endswith("interval"):
+            value = dict(zip(("low", "high"), value or (None, None), strict=True))
+        if key in _NOT_TABULAR or (key == "codec" and value is None):
+            continue
+        if isinstance(value, dict):
+            columns |= {f"{key}_{inner}": item for inner, item in value.items()}
+        else:
+            columns[key] = " ".join(map(str, value)) if isinstance(value, list) else value
+    return columns
+
+
+def as_csv(overview: Overview) -> str:
+    """A row per trial; for a run that only trains, a row per fit."""
+    data = as_json(overview)
+    rows = [flat(row) for row in data["trials"] or data["training"]]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({key: None for row in rows for key in row}), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula; an apostrophe keeps it text."""
+    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if risky else value

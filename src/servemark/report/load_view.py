@@ -1,0 +1,86 @@
+"""What `servemark load` shows in a terminal when it ends."""
+
+import math
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from servemark.analysis import flags
+from servemark.analysis.summary import latency_ms
+from servemark.core import units
+from servemark.core.histogram import Histogram
+from servemark.core.measurement import Measurement, merge
+from servemark.core.records import Load
+from servemark.core.units import figure
+from servemark.report.console import show_table
+
+BINS, BAR_WIDTH = 12, 40
+
+
+def show(parts: Sequence[Measurement], load: Load, to: Console) -> None:
+    seen = merge(parts)
+    raised = flags.of_measurement(seen, load)
+    for name, text in _totals(seen, load, "generator-bound" in raised):
+        to.print(Text.assemble((f"{name:<12}", "bold"), text), soft_wrap=True)
+    if (latency := seen.latency).count:
+        named = latency_ms(latency)
+        order = ("min", "mean", "p50", "p90", "p95", "p99", "p999", "max")
+        columns = [f">{name.replace('999', '99.9')}" for name in order]
+        show_table(to, "Latency, ms", columns, [[figure(named[name] or 0) for name in order]])
+        show_table(to, "Histogram", [">Up to ms", ">Replies", " "], _histogram(latency))
+    if len(parts) > 1:
+        columns = ["URL", ">Sent", ">OK", ">Req/s", ">p50 ms", ">p99 ms"]
+        rows = [
+            [p.url, f"{p.sent:,}", f"{p.ok:,}", figure(p.throughput_rps)]
+            + [figure(p.latency.percentile_ms(n)) if p.latency.count else "-" for n in (50, 99)]
+            for p in parts
+        ]
+        show_table(to, "By URL", columns, rows)
+    rows = [[f.kind, f"{f.count:,}", f.code, f.message] for f in seen.failures]
+    if seen.wrong_example:
+        rows.append(["wrong", f"{seen.wrong:,}", "", seen.wrong_example])
+    if rows:
+        show_table(to, "Failures", ["Class", ">Count", "Code", "Example"], rows)
+    if raised:
+        show_table(to, "Flags", ["Flag", "Advice"], [[flag, flags.ADVICE[flag]] for flag in raised])
+
+
+def _totals(seen: Measurement, load: Load, bound: bool) -> list[tuple[str, str]]:
+    checked = f"{seen.verified:,} verified" if seen.judged else "replies not checked"
+    offered = f" achieved, {figure(seen.offered_rps)} offered" if seen.offered_rps else ""
+    asked = f"{load.concurrency:,} asked" if load.concurrency else f"capped at {load.max_in_flight:,}"
+    each = [units.size(total / (seen.exchanges or 1)) for total in (seen.bytes_out, seen.bytes_in)]
+    return [
+        ("Target", f"{seen.url}, {load.label}, for {units.duration(seen.window_s)}"),
+        ("Throughput", f"{'at least ' * bound}{figure(seen.throughput_rps)} req/s{offered}"),
+        (
+            "Requests",
+            f"{seen.sent:,} sent = {seen.ok:,} ok + {seen.wrong:,} wrong + {seen.failed:,} failed; "
+            f"{seen.unsent:,} unsent; {checked}",
+        ),
+        ("In flight", f"{figure(seen.mean_in_flight)} on average, {seen.peak_in_flight:,} at most; {asked}"),
+        (
+            "Connections",
+            f"{seen.connections:,} opened, {seen.reconnects:,} reconnects, {seen.retries:,} retries; "
+            f"{each[0]} out and {each[1]} in per request",
+        ),
+        (
+            "Generator",
+            f"{figure(seen.cpu_s)} CPU s, {seen.busy_share:.0%} busy, "
+            f"p99 lag {figure(seen.lag.percentile_ms(99))} ms",
+        ),
+    ]
+
+
+def _histogram(latency: Histogram) -> list[list[str]]:
+    """Bins of equal ratio, so that a long tail does not squeeze the body into one bar."""
+    least = max(latency.min_ns, 1)
+    growth = max(latency.max_ns / least, 1)
+    bins = max(1, min(BINS, math.ceil(math.log(growth, 1.02))))
+    edges = [least * growth ** ((step + 1) / bins) for step in range(bins)]
+    counts = latency.binned(edges)
+    return [
+        [figure(edge / 1e6), f"{count:,}", "■" * math.ceil(BAR_WIDTH * count / max(counts))]
+        for edge, count in zip(edges, counts, strict=True)
+    ]

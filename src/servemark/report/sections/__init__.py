@@ -1,0 +1,1 @@
+"""Each module turns one part of an overview into sections of the report."""

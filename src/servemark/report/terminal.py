@@ -1,0 +1,54 @@
+"""For a terminal: a report's main tables and conclusion, and the plan of a run."""
+
+from collections.abc import Mapping
+
+from rich.console import Console
+from rich.text import Text
+
+from servemark.core import units
+from servemark.core.records import Experiment, Setup
+from servemark.report.console import show_table
+from servemark.report.document import Document
+
+
+def show(document: Document, console: Console) -> None:
+    for section in document.sections:
+        for table in section.tables:
+            if table.brief:
+                show_table(console, table.title, table.columns, table.rows)
+        for caption, text in section.logs:
+            console.print(Text(f"\n{caption}", "bold"))
+            console.print(Text(text, "dim"), soft_wrap=True)
+    console.print(Text("\nConclusion", "bold"))
+    for text in document.conclusion:
+        console.print(Text(f"  {text}"), soft_wrap=True)
+
+
+def show_plan(
+    experiment: Experiment, skipped: Mapping[Setup, str], expected_s: float, console: Console
+) -> None:
+    if experiment.training:
+        columns = ["Implementation", ">Samples", ">Features", ">Clusters", ">Threads", ">Repeat"]
+        rows = [
+            [s.implementation]
+            + [f"{n:,}" for n in (s.samples, s.features, s.clusters, s.threads, experiment.training_repeat)]
+            for s in experiment.training
+        ]
+        show_table(console, "Training", columns, rows)
+    if experiment.setups:
+        columns = ["Deployment", "Protocol", "Payload", ">Batch", "Load", ">Duration", ">Repeat", "Skipped"]
+        rows = [
+            [
+                *(setup.deployment.name, setup.protocol, setup.payload, str(setup.batch)),
+                setup.load.label,
+                units.duration(setup.load.duration_s or 0),
+                str(experiment.repeat),
+                skipped.get(setup, ""),
+            ]
+            for setup in experiment.setups
+        ]
+        show_table(console, "Serving", columns, rows)
+    trials = (len(experiment.setups) - len(skipped)) * experiment.repeat
+    fits = len(experiment.training) * experiment.training_repeat
+    counts = f"{units.plural(trials, 'trial')} and {units.plural(fits, 'training run')}"
+    console.print(f"\n{counts}. Expected duration: about {units.duration(round(expected_s))}.")

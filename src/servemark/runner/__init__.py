@@ -1,0 +1,1 @@
+"""Carries out an experiment: host, verify, load and monitor, store."""

@@ -1,0 +1,154 @@
+"""One SQLite file per run. Each result is its own transaction, and none is ever overwritten."""
+
+import contextlib
+import fcntl
+import hashlib
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from servemark.core.errors import InputError
+from servemark.core.records import Experiment, Machine, Run, Training, Trial
+
+FILE = "results.db"
+FORMAT = 1
+_APPLICATION_ID = int.from_bytes(b"SVMK")
+_KINDS: dict[str, TypeAdapter[Any]] = {
+    kind.__name__.lower(): TypeAdapter(kind) for kind in (Run, Trial, Training)
+}
+_SCHEMA = """CREATE TABLE records (
+    kind TEXT NOT NULL, identity TEXT NOT NULL, status TEXT, zlib_json BLOB NOT NULL,
+    UNIQUE (kind, identity))"""
+
+
+@contextlib.contextmanager
+def _database(folder: Path) -> Iterator[sqlite3.Connection]:
+    path = folder / FILE
+    try:
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None, timeout=30)) as db:
+            yield db
+    except sqlite3.OperationalError as error:
+        raise InputError(
+            f"cannot use {path}: {error}. Finished trials are safe. Free some space or fix the "
+            "permissions, then run the same command again."
+        ) from None
+    except (sqlite3.DatabaseError, zlib.error, ValidationError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path} is damaged or is not servemark's: {cause}.") from None
+
+
+def _is_started(db: sqlite3.Connection, folder: Path) -> bool:
+    [(owner,)], [(version,)] = db.execute("PRAGMA application_id"), db.execute("PRAGMA user_version")
+    if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
+        return False
+    if owner != _APPLICATION_ID:
+        raise InputError(f"{folder / FILE} is another program's database. Choose another folder.")
+    if version > FORMAT:
+        raise InputError(
+            f"{folder} holds results of format {version}, and this servemark reads up to "
+            f"{FORMAT}. Upgrade servemark."
+        )
+    return True
+
+
+def _load(db: sqlite3.Connection, kind: str) -> tuple[Any, ...]:
+    rows = db.execute("SELECT zlib_json FROM records WHERE kind = ? ORDER BY rowid", (kind,))
+    return tuple(_KINDS[kind].validate_json(zlib.decompress(blob)) for (blob,) in rows.fetchall())
+
+
+def _insert(db: sqlite3.Connection, record: Any, identity: str, status: str | None) -> None:
+    kind = type(record).__name__.lower()
+    blob = zlib.compress(_KINDS[kind].dump_json(record), 3)
+    db.execute(
+        "INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT (kind, identity) DO UPDATE "
+        "SET status = excluded.status, zlib_json = excluded.zlib_json WHERE status = 'skipped'",
+        (kind, identity, status, blob),
+    )
+
+
+def read(folder: Path) -> Run:
+    if (folder / FILE).is_file():
+        with _database(folder) as db:
+            if _is_started(db, folder):
+                [run] = _load(db, "run")
+                trials, training = (_latest(_load(db, kind)) for kind in ("trial", "training"))
+                return replace(run, trials=trials, training=training)
+    raise InputError(f"{folder} holds no results. Give the folder that a run named with --out.")
+
+
+def _latest(results: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A setup's identity changes when a release adds a field, so a skip can outlive its rerun."""
+    return tuple({(result.setup, result.repetition): result for result in results}.values())
+
+
+@dataclass(frozen=True)
+class Writer:
+    db: sqlite3.Connection
+
+    def save(self, result: Trial | Training) -> None:
+        identity = hashlib.sha256(repr((result.setup, result.repetition)).encode()).hexdigest()
+        _insert(self.db, result, identity, result.status)
+
+
+@contextlib.contextmanager
+def writing(folder: Path, experiment: Experiment, machine: Machine) -> Iterator[Writer]:
+    """Opens a folder for one experiment, alone. Refuses one that holds anything else."""
+    if not (folder / FILE).exists() and (folder / "report.html").exists():
+        raise InputError(f"{folder} holds a report.html that is not this run's. Use another --out.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("a")
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Use another --out.") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another run is writing to {folder}. Wait, or use another --out.") from None
+        with _database(folder) as db:
+            if _is_started(db, folder):
+                _require_same(folder, _load(db, "run")[0], experiment, machine)
+            else:
+                db.execute("BEGIN")
+                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+                db.execute(_SCHEMA)
+                started = datetime.now(UTC).isoformat(timespec="seconds")
+                _insert(db, Run(experiment, machine, started), "", None)
+                db.execute("COMMIT")
+            yield Writer(db)
+
+
+def _require_same(folder: Path, stored: Run, experiment: Experiment, machine: Machine) -> None:
+    if difference := _difference(stored.experiment, experiment, "experiment"):
+        raise InputError(
+            f"{folder} holds a different experiment: {difference}. Nothing was changed. "
+            "Use another --out, or repeat the original command to resume."
+        )
+    if (stored.machine.cpu, stored.machine.cores) != (machine.cpu, machine.cores):
+        raise InputError(
+            f"{folder} was measured on {stored.machine.cores} cores of {stored.machine.cpu}, and "
+            f"this is {machine.cores} of {machine.cpu}. They must not be mixed: use another --out."
+        )
+
+
+def _difference(old: Any, new: Any, name: str) -> str | None:
+    """The first place where two records differ."""
+    if old == new:
+        return None
+    if is_dataclass(old) and is_dataclass(new):
+        parts = [(getattr(old, f.name), getattr(new, f.name), f.name) for f in fields(old)]
+    elif isinstance(old, tuple) and isinstance(new, tuple):
+        parts = [(a, b, name) for a, b in zip(old, new, strict=False)]
+        parts.append((len(old), len(new), f"the number of {name}"))
+    elif name.endswith("_digest"):
+        return f"the {name.removesuffix('_digest')} is not the same"
+    else:
+        return f"{name} was {old!r} and is now {new!r}"
+    return next(filter(None, (_difference(*part) for part in parts)))
