@@ -26,7 +26,7 @@ lint: setup
 # After changing the dependencies in pyproject.toml.
 pins:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev pyproject.toml --output-file requirements.txt
+		--extra distributed --extra gpu --extra onnx --group dev pyproject.toml --output-file requirements.txt
 
 .venv/.installed: requirements.txt
 	@scripts/check-tools.sh $(PYTHON)

@@ -15,7 +15,7 @@ class Run:
     def finished(self) -> bool: ...
     def stop(self) -> None: ...
     def join(self) -> list[dict[str, Any]]:
-        """Each lane's `Tally`. Raises ConnectionError((target, code, message)) if none began."""
+        """Each lane's `Tally`. Raises ConnectionError(target, (code, message)) if none began."""
 
 def linfa_fit(
     points: NDArray[np.float64], start: NDArray[np.float64], max_iterations: int, tolerance: float

@@ -43,7 +43,9 @@ def open_results(folder: File) -> Results:
     from servemark.report import export
 
     data = export.as_json(results.overview(Path(folder)))
-    tables = ([export.flat(row) for row in data[part]] for part in ("trials", "training", "findings"))
+    tables = (
+        [export.flat(row) for row in data[part]] for part in ("trials", "training", "findings")
+    )
     return Results(Path(folder), *map(DataFrame, tables))
 
 

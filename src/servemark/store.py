@@ -14,7 +14,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from servemark.core.errors import InputError
-from servemark.core.records import Experiment, Machine, Run, Training, Trial
+from servemark.core.records import Experiment, Machine, Run, Trial
+from servemark.core.training import Training
 
 FILE = "results.db"
 FORMAT = 1
@@ -44,7 +45,10 @@ def _database(folder: Path) -> Iterator[sqlite3.Connection]:
 
 
 def _is_started(db: sqlite3.Connection, folder: Path) -> bool:
-    [(owner,)], [(version,)] = db.execute("PRAGMA application_id"), db.execute("PRAGMA user_version")
+    [(owner,)], [(version,)] = (
+        db.execute("PRAGMA application_id"),
+        db.execute("PRAGMA user_version"),
+    )
     if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
         return False
     if owner != _APPLICATION_ID:
@@ -105,12 +109,16 @@ def writing(folder: Path, experiment: Experiment, machine: Machine) -> Iterator[
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / ".lock").open("a")
     except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}. Use another --out.") from None
+        raise InputError(
+            f"cannot write to {folder}: {error.strerror}. Use another --out."
+        ) from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"another run is writing to {folder}. Wait, or use another --out.") from None
+            raise InputError(
+                f"another run is writing to {folder}. Wait, or use another --out."
+            ) from None
         with _database(folder) as db:
             if _is_started(db, folder):
                 _require_same(folder, _load(db, "run")[0], experiment, machine)

@@ -31,7 +31,7 @@ impl Run {
 
     fn join<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let tallies = py.detach(|| self.0.join()).map_err(|(target, failure)| {
-            PyConnectionError::new_err((target, failure.code.to_string(), failure.message))
+            PyConnectionError::new_err((target, (failure.code.to_string(), failure.message)))
         })?;
         Ok(pythonize(py, &tallies)?)
     }

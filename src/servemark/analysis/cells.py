@@ -10,7 +10,8 @@ import numpy as np
 from servemark.analysis import flags, summary
 from servemark.analysis.intervals import Estimate, estimate
 from servemark.core.measurement import Measurement, merge
-from servemark.core.records import Run, Setup, Training, TrainingSetup, Trial
+from servemark.core.records import Run, Setup, Trial
+from servemark.core.training import Training, TrainingSetup
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,9 @@ def estimate(values: Sequence[float]) -> Estimate:
     return _around(statistics.fmean(logs), error, len(logs) - 1, CONFIDENCE)
 
 
-def ratio(top: Sequence[float], bottom: Sequence[float], confidence: float = CONFIDENCE) -> Estimate:
+def ratio(
+    top: Sequence[float], bottom: Sequence[float], confidence: float = CONFIDENCE
+) -> Estimate:
     """Welch's interval, which lets the two sides differ in noise. All values must be positive."""
     sides = [[math.log(value) for value in side] for side in (top, bottom)]
     centre = statistics.fmean(sides[0]) - statistics.fmean(sides[1])

@@ -17,7 +17,9 @@ EVERY_PAIR_UP_TO = 4
 def merit(cell: Cell) -> float:
     """At a set rate every server that copes has the same throughput, so latency decides."""
     if cell.setup.load.rate:
-        return (cell.flags.count("overloaded") * -1e12) - estimate(cell.values("p99") or [1e9]).value
+        return (cell.flags.count("overloaded") * -1e12) - estimate(
+            cell.values("p99") or [1e9]
+        ).value
     return estimate(cell.values("throughput_rps")).value
 
 
@@ -31,7 +33,9 @@ def compare(better: Cell, worse: Cell, names: tuple[str, str], where: str) -> Fi
     else:
         found = ratio(better.values("throughput_rps"), worse.values("throughput_rps"))
         bound = [("generator-bound" in cell.flags) for cell in (better, worse)]
-        hedge = {(True, False): "at least ", (False, True): "at most "}.get((bound[0], bound[1]), "")
+        hedge = {(True, False): "at least ", (False, True): "at most "}.get(
+            (bound[0], bound[1]), ""
+        )
         claim = f"{first} serves {hedge}{finding.times(found)} the requests of {second}"
     text = f"{claim} {where}, {finding.interval(found)}."
     if finding.is_tie(found):

@@ -29,7 +29,9 @@ def _compare(faster: TrainingCell, slower: TrainingCell) -> Finding:
         text = finding.tie(first, second, "in training time", found)
     ours, theirs = faster.first, slower.first
     if ours.iterations != theirs.iterations:
-        text += f" From the same start they took {ours.iterations} and {theirs.iterations} iterations."
+        text += (
+            f" From the same start they took {ours.iterations} and {theirs.iterations} iterations."
+        )
     if ours.inertia and theirs.inertia and abs(ours.inertia / theirs.inertia - 1) > SAME_INERTIA:
         text += " They ended at different solutions: compare their inertia."
     return Finding("training", text, first, second, found, headline=True)

@@ -33,7 +33,9 @@ def run(
     stack: Annotated[list[str] | None, Option(help="Only this stack. Repeatable.")] = None,
     protocol: Annotated[list[str] | None, Option(help="Only this protocol. Repeatable.")] = None,
     concurrency: Annotated[list[int] | None, Option(help="Requests in flight. Repeatable.")] = None,
-    duration: Annotated[str | None, Option(metavar="TIME", help="Of each trial, as in 10s.")] = None,
+    duration: Annotated[
+        str | None, Option(metavar="TIME", help="Of each trial, as in 10s.")
+    ] = None,
     repeat: Annotated[int | None, Option(help="Repetitions of each trial.")] = None,
 ) -> None:
     """Run an experiment: deploy, verify, load and report."""
@@ -110,11 +112,15 @@ def report(
             print(json.dumps(export.as_json(overview), indent=2))
 
 
-def init(file: Annotated[Path, Argument(help="The file to write.")] = Path("experiment.toml")) -> None:
+def init(
+    file: Annotated[Path, Argument(help="The file to write.")] = Path("experiment.toml"),
+) -> None:
     """Write a commented experiment file to start from."""
     from servemark.core import files
 
     if file.exists():
         raise InputError(f"{file} exists already. Name another file.")
-    files.write_atomically(file, (Path(__file__).parents[1] / "experiment/template.toml").read_bytes())
+    files.write_atomically(
+        file, (Path(__file__).parents[1] / "experiment/template.toml").read_bytes()
+    )
     print(f"Wrote {file}. Edit it, then: servemark run {shlex.quote(str(file))} --quick")

@@ -10,7 +10,9 @@ from typer import Option
 from servemark.core import limits
 from servemark.core.errors import InputError
 
-app = typer.Typer(no_args_is_help=True, help="Make and train K-means models.", rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True, help="Make and train K-means models.", rich_markup_mode=None
+)
 
 
 @app.command()
@@ -29,7 +31,9 @@ def sample(
     opened, rows = open_model(model), count * (batch or 1)
     if "centroids" not in opened.exports:
         raise InputError(f"{model} is not a K-means model.")
-    limits.within("count x batch x features", rows * opened.signature.inputs[0].shape[1], 1, 5_000_000)
+    limits.within(
+        "count x batch x features", rows * opened.signature.inputs[0].shape[1], 1, 5_000_000
+    )
     content = observations.dumps(opened.sample(rows, seed)["features"], batch)
     if out:
         files.write_atomically(out, content)

@@ -10,13 +10,18 @@ from typer import Argument, Exit, Option
 from servemark.core.errors import ServemarkError
 
 Urls = Annotated[
-    list[str], Argument(metavar="URL...", help="http, https, grpc or grpcs. Several share the load.")
+    list[str],
+    Argument(metavar="URL...", help="http, https, grpc or grpcs. Several share the load."),
 ]
 Body = Annotated[
     list[Path] | None,
-    Option(metavar="FILE", help="A request body, or a folder of them. Repeatable; they are cycled."),
+    Option(
+        metavar="FILE", help="A request body, or a folder of them. Repeatable; they are cycled."
+    ),
 ]
-Expect = Annotated[Path | None, Option(metavar="FILE", help="The right reply. JSON compares by value.")]
+Expect = Annotated[
+    Path | None, Option(metavar="FILE", help="The right reply. JSON compares by value.")
+]
 Method = Annotated[str | None, Option(help="By default POST with a body, GET without.")]
 Header = Annotated[
     list[str] | None, Option("--header", "-H", metavar="K:V", help="Repeatable. Never stored.")
@@ -51,13 +56,18 @@ def load(
     data: Data = None,
     batch: Batch = 1,
     concurrency: Annotated[
-        int | None, Option("--concurrency", "-c", help="Closed loop: requests in flight. [default: 64]")
+        int | None,
+        Option("--concurrency", "-c", help="Closed loop: requests in flight. [default: 64]"),
     ] = None,
     rate: Annotated[float | None, Option(help="Open loop: requests per second.")] = None,
     arrivals: Annotated[str | None, Option(help="constant (the default) or poisson.")] = None,
-    max_in_flight: Annotated[int | None, Option(help="The open loop's cap. [default: 1024]")] = None,
+    max_in_flight: Annotated[
+        int | None, Option(help="The open loop's cap. [default: 1024]")
+    ] = None,
     duration: Annotated[str | None, Option(metavar="TIME", help="[default: 10s]")] = None,
-    requests: Annotated[int | None, Option("--requests", "-n", help="Send exactly this many.")] = None,
+    requests: Annotated[
+        int | None, Option("--requests", "-n", help="Send exactly this many.")
+    ] = None,
     warmup: Annotated[str, Option(metavar="TIME", help="Unmeasured load first.")] = "0s",
     timeout: Timeout = "20s",
     connections: Connections = None,
@@ -86,7 +96,17 @@ def load(
     )
     tls = Tls(cacert, cert, key, verify=not insecure)
     target = Target(
-        urls, body or (), expect, method, header or (), tls, protocol, model_name, model, data, batch
+        urls,
+        body or (),
+        expect,
+        method,
+        header or (),
+        tls,
+        protocol,
+        model_name,
+        model,
+        data,
+        batch,
     )
     try:
         outcome = session.run_load(prepare(target), shape, out, quiet=False)

@@ -7,8 +7,12 @@ from typer import Option
 
 def serve(
     stack: Annotated[str, Option(help="See servemark stacks.")],
-    runtime: Annotated[str | None, Option(help="By default, the first that fits the model.")] = None,
-    model: Annotated[str, Option(metavar="FILE", help="A model file, or a built-in model.")] = "kmeans",
+    runtime: Annotated[
+        str | None, Option(help="By default, the first that fits the model.")
+    ] = None,
+    model: Annotated[
+        str, Option(metavar="FILE", help="A model file, or a built-in model.")
+    ] = "kmeans",
     host: str = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 5001,
     protocol: Annotated[str | None, Option(help="The protocol that gets --port.")] = None,
@@ -22,7 +26,9 @@ def serve(
 
     opened = open_model(model)
     keys = {"stack": stack, "runtime": runtime, "protocol": protocol}
-    deployment, protocols = deployments.single({**keys, "workers": workers, "threads": threads}, opened)
+    deployment, protocols = deployments.single(
+        {**keys, "workers": workers, "threads": threads}, opened
+    )
     serve_forever(deployment, opened, protocols, host, port)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from servemark.core.measurement import Measurement
+from servemark.core.training import Training, TrainingSetup
 
 Status = Literal["ok", "failed", "skipped"]
 Arrivals = Literal["constant", "poisson"]
@@ -42,8 +43,16 @@ class Deployment:
     cores: int = 1
     workers: int = 1
     threads: int = 1
+    max_batch: int = 0
+    """Dynamic batching joins up to this many waiting requests. Zero turns it off."""
+    batch_wait_s: float = 0.005
+    device: str = "cpu"
+    cache: bool = False
+    """Whether the server's response cache is on."""
+    replicas: int = 1
     command: tuple[str, ...] = ()
     url: str | None = None
+    model_name: str = "model"
     startup_timeout_s: float = 120.0
 
 
@@ -56,19 +65,6 @@ class Setup:
     payload: str
     batch: int
     load: Load
-
-
-@dataclass(frozen=True)
-class TrainingSetup:
-    implementation: str
-    samples: int
-    features: int
-    clusters: int
-    dtype: str
-    threads: int
-    max_iterations: int
-    tolerance: float
-    """On the norm of the centroids' move, as linfa defines it."""
 
 
 @dataclass(frozen=True)
@@ -130,17 +126,6 @@ class Trial:
     ready_s: float | None = None
     shared_cores: bool = False
     settings: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Training:
-    setup: TrainingSetup
-    repetition: int
-    status: Status
-    reason: str | None = None
-    seconds: float | None = None
-    iterations: int | None = None
-    inertia: float | None = None
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ def read_dataset(path: Path, signature: Signature) -> Dataset:
     rows, batches = observations.read(path)
     [spec] = signature.inputs
     if rows.shape[1] != spec.shape[1]:
-        raise InputError(f"{path} has {rows.shape[1]} features, but the model takes {spec.shape[1]}.")
+        raise InputError(
+            f"{path} has {rows.shape[1]} features, but the model takes {spec.shape[1]}."
+        )
     if not np.isfinite(rows).all():
         raise InputError(f"{path} holds NaN or infinity.")
     return Dataset({spec.name: rows}, batches)

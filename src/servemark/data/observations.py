@@ -34,7 +34,9 @@ def read(path: Path) -> tuple[Array, tuple[int, ...]]:
             )
         for value in row:
             if type(value) not in (int, float) or not abs(value) < 1e150:
-                raise InputError(f"{path}: observation {number} holds {value!r:.40}. Use finite numbers.")
+                raise InputError(
+                    f"{path}: observation {number} holds {value!r:.40}. Use finite numbers."
+                )
     sizes = tuple(len(batch) for batch in batches if batch) if batched else ()
     return np.array(rows, dtype=np.float64), sizes
 

@@ -12,13 +12,13 @@ from typing import Any
 
 from servemark.core import limits
 from servemark.core.errors import InputError, choose
-from servemark.core.machine import usable_cpus
-from servemark.core.records import Deployment, Experiment, Load, Setup, TrainingSetup
+from servemark.core.records import Deployment, Experiment, Load, Setup
 from servemark.data import Dataset, read_dataset
 from servemark.deploy import cores
 from servemark.experiment import deployments
-from servemark.experiment.reader import Source, read_spec
+from servemark.experiment.reader import read_spec
 from servemark.experiment.spec import DeploymentSpec, Spec
+from servemark.experiment.training import training_s, training_setups
 from servemark.models import BUILT_IN, open_model
 from servemark.models.model import Model
 from servemark.protocols import PROTOCOLS
@@ -28,7 +28,7 @@ DEFAULT_CONCURRENCY = 64
 MAX_GENERATOR_THREADS = 4
 
 # Rough costs, for the estimate of a run's duration only.
-_START_S, _AROUND_TRIAL_S, _TRAINING_PROCESS_S, _TRAINING_VALUE_S = 2.5, 0.4, 1.0, 1e-7
+_START_S, _AROUND_TRIAL_S = 2.5, 0.4
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,6 @@ class Plan:
         return experiment.repeat * serving + experiment.training_repeat * training
 
 
-def training_s(setup: TrainingSetup) -> float:
-    return _TRAINING_PROCESS_S + _TRAINING_VALUE_S * setup.samples * setup.features * setup.clusters
-
-
 def make_plan(name: str | None, options: Options) -> Plan:
     name = name or "kmeans"
     spec, source = read_spec(name, options.quick, _overrides(options))
@@ -85,7 +81,7 @@ def make_plan(name: str | None, options: Options) -> Plan:
     data = read_dataset(data_file, model.signature) if data_file else None
 
     setups = tuple(islice(_setups(spec, options, model, data), limits.TRIALS + 1))
-    training = _training(spec, source)
+    training = training_setups(spec.training, source.path.parent) if spec.training else ()
     training_repeat = spec.training.repeat if spec.training else 0
     if len(setups) * spec.repeat + len(training) * training_repeat > limits.TRIALS:
         raise InputError(f"{name} has more than the limit of {limits.TRIALS:,} trials. Split it.")
@@ -155,24 +151,12 @@ def _loads(spec: Spec, deployment: Deployment) -> list[Load]:
             warmup_s=float(load.warmup),
             timeout_s=float(load.timeout),
             connections=load.connections,
-            threads=load.threads or max(1, min(spare_cores, deployment.cores, MAX_GENERATOR_THREADS)),
+            threads=load.threads
+            or max(1, min(spare_cores, deployment.cores, MAX_GENERATOR_THREADS)),
             seed=spec.seed,
         )
         for level in levels or [{"concurrency": DEFAULT_CONCURRENCY}]
     ]
-
-
-def _training(spec: Spec, source: Source) -> tuple[TrainingSetup, ...]:
-    if not (table := spec.training):
-        return ()
-    if table.clusters > table.samples:
-        raise source.error(["training", "clusters"], "there cannot be more clusters than samples.")
-    if table.samples * table.features * 8 > limits.DATA_BYTES:
-        raise source.error(["training", "samples"], "the points are over the limit of 4 GiB.")
-    shape = (table.samples, table.features, table.clusters, "float64")
-    stop_rule = (table.max_iterations, float(table.tolerance))
-    threads = table.threads or len(usable_cpus())
-    return tuple(TrainingSetup(name, *shape, threads, *stop_rule) for name in table.implementation)
 
 
 def _require_distinct_names(setups: Sequence[Setup]) -> None:

@@ -12,7 +12,9 @@ from pydantic_core import ErrorDetails
 
 from servemark.core import files, limits
 from servemark.core.errors import InputError, unknown
-from servemark.experiment.spec import DeploymentSpec, LoadSpec, Spec, Table, TrainingSpec
+from servemark.experiment.fields import Table
+from servemark.experiment.spec import DeploymentSpec, LoadSpec, Spec
+from servemark.experiment.training import TrainingSpec
 
 BUILT_IN = {path.stem: path for path in Path(__file__).with_name("builtin").glob("*.toml")}
 _TABLES: dict[str, type[Table]] = {
@@ -53,14 +55,18 @@ def read_spec(name: str, quick: bool, overrides: Mapping[str, Any]) -> tuple[Spe
     """`overrides` come from the command line and have the file's own shape."""
     path = BUILT_IN.get(name, Path(name))
     if not path.is_file() and not path.suffix:
-        raise InputError(f"{unknown('experiment', name, BUILT_IN)} Or give the path of a TOML file.")
+        raise InputError(
+            f"{unknown('experiment', name, BUILT_IN)} Or give the path of a TOML file."
+        )
     source = Source(path, files.read_text(path, limits.CONFIG_BYTES))
     try:
         document = tomllib.loads(source.text)
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:
-        raise InputError(f"{path} nests deeper than the limit of {limits.NESTING} levels.") from None
+        raise InputError(
+            f"{path} nests deeper than the limit of {limits.NESTING} levels."
+        ) from None
     shorter = document.pop("quick", _DEFAULT_QUICK)
     if not isinstance(shorter, dict):
         raise source.error(["quick"], "must be a table of the keys that --quick changes.")
@@ -96,7 +102,9 @@ def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 def _explain(error: ErrorDetails) -> str:
     place = error["loc"]
     if error["type"] == "extra_forbidden":
-        keys = _TABLES[str(place[0])].model_fields if len(place) > 1 else [*Spec.model_fields, "quick"]
+        keys = (
+            _TABLES[str(place[0])].model_fields if len(place) > 1 else [*Spec.model_fields, "quick"]
+        )
         return unknown("key", str(place[-1]), keys)
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])

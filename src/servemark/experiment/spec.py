@@ -1,58 +1,27 @@
 """The keys of an experiment file. docs/experiments.md describes each."""
 
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import Field
 
-from servemark.core import limits, units
-from servemark.core.errors import unknown
-from servemark.kmeans.contenders import CONTENDERS
+from servemark.core import limits
+from servemark.experiment.fields import (
+    Many,
+    Name,
+    Positive,
+    Repeat,
+    Seconds,
+    Slots,
+    Table,
+    Threads,
+    one_of,
+)
+from servemark.experiment.training import TrainingSpec
 from servemark.protocols import PROTOCOLS
 from servemark.stacks import STACKS
 
-T = TypeVar("T")
-
-
-def _one_of(what: str, choices: Iterable[str]) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in choices:
-            raise ValueError(unknown(what, name, choices))
-        return name
-
-    return AfterValidator(check)
-
-
-def _seconds(value: Any) -> Any:
-    return units.parse_duration(value) if isinstance(value, str) else value
-
-
-def _printable(name: str) -> str:
-    if not name.isprintable():
-        raise ValueError("a name must be one line of printable text.")
-    return name
-
-
-Many = Annotated[
-    list[T],
-    Field(min_length=1, max_length=limits.TRIALS),
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-    AfterValidator(lambda values: list(dict.fromkeys(values))),
-]
-"""An axis: one value, or a list of them."""
-
-Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
-Seconds = Annotated[float, Field(ge=0, le=limits.SECONDS), BeforeValidator(_seconds)]
-Positive = Annotated[float, Field(ge=0.001, le=limits.SECONDS), BeforeValidator(_seconds)]
-Threads = Annotated[int, Field(ge=1, le=limits.THREADS)]
-Slots = Annotated[int, Field(ge=1, le=limits.CONCURRENCY)]
-Repeat = Annotated[int, Field(ge=1, le=limits.TRIALS)]
-StackName = Annotated[str, _one_of("stack", STACKS)]
-ProtocolName = Annotated[str, _one_of("protocol", PROTOCOLS)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+StackName = Annotated[str, one_of("stack", STACKS)]
+ProtocolName = Annotated[str, one_of("protocol", PROTOCOLS)]
 
 
 class LoadSpec(Table):
@@ -78,17 +47,6 @@ class DeploymentSpec(Table):
     command: list[str] = []
     url: str | None = None
     startup_timeout: Positive = 120.0
-
-
-class TrainingSpec(Table):
-    implementation: Many[Annotated[str, _one_of("implementation", CONTENDERS)]] = list(CONTENDERS)
-    samples: Annotated[int, Field(ge=2)] = 1_000_000
-    features: Annotated[int, Field(ge=1)] = 2
-    clusters: Annotated[int, Field(ge=1)] = 3
-    max_iterations: Annotated[int, Field(ge=1, le=1_000_000)] = 100
-    tolerance: Annotated[float, Field(gt=0)] = 1e-4
-    threads: Threads | None = None
-    repeat: Repeat = 5
 
 
 class Spec(Table):

@@ -84,7 +84,7 @@ def execute(
     try:
         return run.join(), stopped
     except ConnectionError as error:
-        target, code, message = error.args
+        target, (code, message) = error.args
         cause = failures.classify(code, message, 1, secrets)
         raise UnreachableError(job.endpoints[target].url, cause.kind, cause.message) from None
 

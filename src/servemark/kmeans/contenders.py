@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from servemark.core.records import TrainingSetup
 from servemark.core.tensors import Array
+from servemark.core.training import TrainingSetup
 from servemark.kmeans import distances
 
 Fit = Callable[[Array], tuple[Array, int]]

@@ -36,7 +36,9 @@ def read(path: Path) -> Array:
                     f"{path} declares {clusters} centroids of {features} features, but holds "
                     f"{len(values)} values. Export the model again."
                 )
-            return _centroids(path, [values[i : i + features] for i in range(0, len(values), features)])
+            return _centroids(
+                path, [values[i : i + features] for i in range(0, len(values), features)]
+            )
     raise InputError(
         f'{path} is not a K-means model. Expected {{"format": "{FORMAT}", "version": {VERSION}, '
         '"centroids": [[...], ...]}, or linfa\'s {"centroids": {"dim": ..., "data": ...}}.'

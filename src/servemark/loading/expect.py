@@ -15,7 +15,9 @@ _NOT_JSON = object()
 def _parse(content: bytes) -> Any:
     try:
         # Decimal keeps 1 equal to 1.0, without making two long integers equal by rounding.
-        return json.loads(content, parse_float=Decimal, parse_int=Decimal, parse_constant=lambda c: (c,))
+        return json.loads(
+            content, parse_float=Decimal, parse_int=Decimal, parse_constant=lambda c: (c,)
+        )
     except (ValueError, ArithmeticError, RecursionError):
         return _NOT_JSON
 
@@ -39,7 +41,11 @@ def _difference(expected: Any, actual: Any, place: str) -> str | None:
 
 
 def _show(value: Any) -> str:
-    return str(value) if isinstance(value, Decimal) else json.dumps(value, default=str, ensure_ascii=False)
+    return (
+        str(value)
+        if isinstance(value, Decimal)
+        else json.dumps(value, default=str, ensure_ascii=False)
+    )
 
 
 def judge_by(path: Path, may_be_json: bool) -> tuple[Judge, int]:
@@ -48,7 +54,9 @@ def judge_by(path: Path, may_be_json: bool) -> tuple[Judge, int]:
     value = _parse(expected) if may_be_json else _NOT_JSON
     if value is not _NOT_JSON or path.suffix.lower() == ".json":
         if not may_be_json:
-            raise InputError(f"{path} is JSON, but a gRPC reply is protobuf. Give the serialised message.")
+            raise InputError(
+                f"{path} is JSON, but a gRPC reply is protobuf. Give the serialised message."
+            )
         files.parse_json(expected, str(path))
 
     def judge(_: int, reply: bytes) -> str | None:

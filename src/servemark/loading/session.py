@@ -55,7 +55,9 @@ def run_load(prepared: Prepared, load: Load, out: Path | None, quiet: bool) -> O
 
 
 @contextlib.contextmanager
-def _storing(prepared: Prepared, load: Load, out: Path | None) -> Iterator[Callable[[Outcome], None]]:
+def _storing(
+    prepared: Prepared, load: Load, out: Path | None
+) -> Iterator[Callable[[Outcome], None]]:
     """The folder is claimed before the load, so that a refusal wastes no run.
     The same load into the same folder is one more repetition."""
     if out is None:

@@ -58,7 +58,9 @@ def prepare(target: Target) -> Prepared:
         raise InputError("TLS options need an https:// or grpcs:// URL.")
     if target.protocol:
         if target.body or target.expect or target.method:
-            raise InputError("--protocol builds the requests. Leave out --body, --expect and --method.")
+            raise InputError(
+                "--protocol builds the requests. Leave out --body, --expect and --method."
+            )
         # Only a model server needs the numerical libraries, which take a second to load.
         from servemark.loading import model_server
 

@@ -1,8 +1,9 @@
 """What a model is."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from servemark.core.tensors import Signature, Tensors
 
@@ -22,3 +23,11 @@ class Model:
     compare: Callable[[Tensors, Tensors, Tensors], str | None]
     """Given the input, the right answer and a server's answer of the same shape: what is wrong."""
     finite_only: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Handed as JSON to the runtime that loads an export."""
+    requirements: tuple[str, ...] = ()
+    """Packages that a server needs for this model, beyond its runtime."""
+    as_image: "Model | None" = None
+    """The same model taking encoded images, if it can."""
+    notice: str | None = None
+    """Something to tell the user before the model is used."""

@@ -107,7 +107,9 @@ def as_csv(overview: Overview) -> str:
     data = as_json(overview)
     rows = [flat(row) for row in data["trials"] or data["training"]]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list({key: None for row in rows for key in row}), lineterminator="\n")
+    writer = csv.DictWriter(
+        text, list({key: None for row in rows for key in row}), lineterminator="\n"
+    )
     writer.writeheader()
     writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
     return text.getvalue()

@@ -49,7 +49,9 @@ def show(parts: Sequence[Measurement], load: Load, to: Console) -> None:
 def _totals(seen: Measurement, load: Load, bound: bool) -> list[tuple[str, str]]:
     checked = f"{seen.verified:,} verified" if seen.judged else "replies not checked"
     offered = f" achieved, {figure(seen.offered_rps)} offered" if seen.offered_rps else ""
-    asked = f"{load.concurrency:,} asked" if load.concurrency else f"capped at {load.max_in_flight:,}"
+    asked = (
+        f"{load.concurrency:,} asked" if load.concurrency else f"capped at {load.max_in_flight:,}"
+    )
     each = [units.size(total / (seen.exchanges or 1)) for total in (seen.bytes_out, seen.bytes_in)]
     return [
         ("Target", f"{seen.url}, {load.label}, for {units.duration(seen.window_s)}"),
@@ -59,10 +61,14 @@ def _totals(seen: Measurement, load: Load, bound: bool) -> list[tuple[str, str]]
             f"{seen.sent:,} sent = {seen.ok:,} ok + {seen.wrong:,} wrong + {seen.failed:,} failed; "
             f"{seen.unsent:,} unsent; {checked}",
         ),
-        ("In flight", f"{figure(seen.mean_in_flight)} on average, {seen.peak_in_flight:,} at most; {asked}"),
+        (
+            "In flight",
+            f"{figure(seen.mean_in_flight)} on average, {seen.peak_in_flight:,} at most; {asked}",
+        ),
         (
             "Connections",
-            f"{seen.connections:,} opened, {seen.reconnects:,} reconnects, {seen.retries:,} retries; "
+            f"{seen.connections:,} opened, {seen.reconnects:,} reconnects, "
+            f"{seen.retries:,} retries; "
             f"{each[0]} out and {each[1]} in per request",
         ),
         (

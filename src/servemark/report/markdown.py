@@ -35,5 +35,8 @@ def render(document: Document) -> str:
             blocks.append(table(content))
         for caption, text in section.logs:
             # No line of an indented block can close it, as one can close a fence.
-            blocks += [f"### {escape(caption)}", "\n".join(f"    {line}" for line in text.splitlines())]
+            blocks += [
+                f"### {escape(caption)}",
+                "\n".join(f"    {line}" for line in text.splitlines()),
+            ]
     return "\n\n".join(filter(None, blocks)) + "\n"

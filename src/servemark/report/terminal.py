@@ -31,12 +31,24 @@ def show_plan(
         columns = ["Implementation", ">Samples", ">Features", ">Clusters", ">Threads", ">Repeat"]
         rows = [
             [s.implementation]
-            + [f"{n:,}" for n in (s.samples, s.features, s.clusters, s.threads, experiment.training_repeat)]
+            + [
+                f"{n:,}"
+                for n in (s.samples, s.features, s.clusters, s.threads, experiment.training_repeat)
+            ]
             for s in experiment.training
         ]
         show_table(console, "Training", columns, rows)
     if experiment.setups:
-        columns = ["Deployment", "Protocol", "Payload", ">Batch", "Load", ">Duration", ">Repeat", "Skipped"]
+        columns = [
+            "Deployment",
+            "Protocol",
+            "Payload",
+            ">Batch",
+            "Load",
+            ">Duration",
+            ">Repeat",
+            "Skipped",
+        ]
         rows = [
             [
                 *(setup.deployment.name, setup.protocol, setup.payload, str(setup.batch)),

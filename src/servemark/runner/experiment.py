@@ -6,7 +6,8 @@ from pathlib import Path
 from servemark import store
 from servemark.core import machine, units
 from servemark.core.records import Trial
-from servemark.experiment.plan import Plan, training_s
+from servemark.experiment.plan import Plan
+from servemark.experiment.training import training_s
 from servemark.runner import serving, training
 from servemark.runner.progress import Progress
 
@@ -16,7 +17,9 @@ def run_experiment(plan: Plan, out: Path, quiet: bool = False) -> None:
     with store.writing(out, experiment, machine.describe()) as writer:
         past = store.read(out)
         # What was skipped holds no measurement, and may be possible by now.
-        done = {(r.setup, r.repetition) for r in (*past.trials, *past.training) if r.status != "skipped"}
+        done = {
+            (r.setup, r.repetition) for r in (*past.trials, *past.training) if r.status != "skipped"
+        }
         fits = [(n, setup) for n, setup in training.schedule(experiment) if (setup, n) not in done]
         servers = []
         for repetition, setups in serving.schedule(experiment):

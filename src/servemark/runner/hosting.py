@@ -78,6 +78,7 @@ def host(
             artifacts.for_runtime(deployment.runtime),
             model.signature,
             model.finite_only,
+            model.options,
             tuple(protocols),
             Path(folder),
             Path(sys.executable),

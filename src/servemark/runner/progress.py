@@ -14,10 +14,12 @@ from servemark.core.records import Setup
 
 
 class Progress:
-    """Time left is the plan's estimate for the remaining steps, scaled by how the past ones went."""
+    """Time left is the estimate for the remaining steps, scaled by how the past ones went."""
 
     def __init__(self, steps: int, expected_s: float, quiet: bool) -> None:
-        self._console = Console(stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False)
+        self._console = Console(
+            stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False
+        )
         self._bar = Bar(
             BarColumn(bar_width=16),
             MofNCompleteColumn(),

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from servemark.core.launch import Launch, thread_limits
-from servemark.core.records import Experiment, Training, TrainingSetup
+from servemark.core.records import Experiment
+from servemark.core.training import Training, TrainingSetup
 from servemark.deploy import supervisor
 from servemark.kmeans import blobs
 

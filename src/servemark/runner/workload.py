@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from servemark.models.model import Model
 from servemark.protocols.dialect import Protocol, Route
 
 POOL_BYTES = 8 * limits.MIB
-"""Large inputs are cycled from a smaller pool, or encoding and verifying them would take minutes."""
+"""Large inputs come from a smaller pool, or encoding and verifying them would take minutes."""
 SMALLEST_POOL = 8
 
 
@@ -25,7 +26,7 @@ def draw(model: Model, data: Dataset | None, batch: int, count: int, seed: int) 
     """Up to `count` inputs of `batch` rows each. A file of batches is taken as it is."""
     if data and data.batches:
         edges = np.cumsum([0, *data.batches[:count]])
-        return [_slice(data.tensors, slice(a, b)) for a, b in zip(edges, edges[1:], strict=False)]
+        return [_slice(data.tensors, slice(a, b)) for a, b in pairwise(edges)]
     one_row = _slice(data.tensors, slice(1)) if data else model.sample(1, seed)
     request_bytes = batch * sum(array.nbytes for array in one_row.values())
     if request_bytes > limits.MESSAGE_BYTES // 2:

@@ -18,6 +18,8 @@ class Config:
     inputs: list[dict[str, Any]]
     outputs: list[dict[str, Any]]
     finite_only: bool
+    options: dict[str, Any]
+    device: str
     host: str
     ports: dict[str, int]
     protocols: list[str]

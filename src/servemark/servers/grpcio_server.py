@@ -61,7 +61,9 @@ def _work(config: Config) -> None:
         checker.set(module.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         names.append(module.SERVICE)
     health_pb2_grpc.add_HealthServicer_to_server(checker, server)
-    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    reflection.enable_server_reflection(
+        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
     host = f"[{config.host}]" if ":" in config.host else config.host
     server.add_insecure_port(f"{host}:{config.ports['grpc']}")
     # Otherwise every full collection walks the libraries' objects, and shows in the tail.
@@ -75,14 +77,11 @@ def _work(config: Config) -> None:
 def main() -> None:
     config = read()
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-    if config.workers == 1:
-        return _work(config)
     # gRPC's way to use several cores: fork before it starts, and let the kernel share the port.
-    for _ in range(config.workers):
-        if os.fork() == 0:
-            return _work(config)
+    if config.workers == 1 or any(os.fork() == 0 for _ in range(config.workers)):
+        _work(config)
     # The stop signal goes to the whole group. A worker that fails takes the server with it.
-    if any(os.wait()[1] for _ in range(config.workers)):
+    elif any(os.wait()[1] for _ in range(config.workers)):
         sys.exit("a worker died")
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from servemark.core import limits
 from servemark.core.launch import Launch, thread_limits
@@ -12,7 +13,15 @@ from servemark.core.tensors import Signature
 
 SERVERS = Path(__file__).parent.parent / "servers"
 
-ARTIFACT_FORMATS = {"sklearn": "joblib", "linfa": "centroids"}
+ARTIFACT_FORMATS = {
+    "sklearn": "joblib",
+    "linfa": "centroids",
+    "numba": "centroids",
+    "onnxruntime": "onnx",
+    "torch": "torchscript",
+    "tensorflow": "savedmodel",
+    "python": "function",
+}
 """The format in which each runtime takes a model."""
 
 
@@ -24,6 +33,7 @@ class Site:
     artifact: Path
     signature: Signature
     finite_only: bool
+    options: Mapping[str, Any]
     protocols: tuple[str, ...]
     folder: Path
     python: Path
@@ -53,6 +63,8 @@ def with_handlers(site: Site, launch: Launch) -> Launch:
         "runtime": deployment.runtime,
         "artifact": str(site.artifact),
         "finite_only": site.finite_only,
+        "options": dict(site.options),
+        "device": deployment.device,
         "host": site.host,
         "ports": dict(site.ports),
         "protocols": site.protocols,

@@ -65,7 +65,9 @@ def _settings(overview: Overview) -> Section:
     each = {name: {k: ", ".join(v) for k, v in found.items()} for name, found in taken.items()}
     shared = dict(next(iter(each.values()), {}))
     shared = {k: v for k, v in shared.items() if all(own.get(k) == v for own in each.values())}
-    tables = [Table("The whole run", ["Setting", "Value"], general + [list(i) for i in shared.items()])]
+    tables = [
+        Table("The whole run", ["Setting", "Value"], general + [list(i) for i in shared.items()])
+    ]
     rows = [
         [name, "; ".join(f"{key}: {value}" for key, value in own.items() if key not in shared)]
         for name, own in each.items()

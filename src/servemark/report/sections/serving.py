@@ -37,7 +37,9 @@ def _first_load(group: Sequence[Cell]) -> list[Cell]:
 class _View:
     def __init__(self, cells: Sequence[Cell], everything: Sequence[Cell]) -> None:
         named = labels(everything)
-        self.names = {c.setup: named[c.setup] + " (wrong answers)" * c.wrong_anywhere for c in cells}
+        self.names = {
+            c.setup: named[c.setup] + " (wrong answers)" * c.wrong_anywhere for c in cells
+        }
         self.series = list(dict.fromkeys(self.names.values()))
         self.groups = by_payload(cells)
         rates = {cell.setup.load.rate is not None for cell in cells}
@@ -56,7 +58,9 @@ class _View:
                 title = f"{what} at {group[0].setup.load.label}, {payload}"
                 yield charts.bars(title, unit, points, self.series)
 
-    def table(self, title: str, columns: list[str], rows: list[list[str]], brief: bool = False) -> Table:
+    def table(
+        self, title: str, columns: list[str], rows: list[list[str]], brief: bool = False
+    ) -> Table:
         return Table(title, ["Deployment", f">{self.axis}", *columns], rows, brief)
 
     def throughput(self) -> Section:
@@ -102,19 +106,24 @@ class _View:
                 + [bounds(cell.estimate("p99")), figure(max(cell.values("max"), default=0))]
                 for cell in group
             ]
-            columns = [f">{name}" for name in ("Mean", *_PERCENTILES.values(), "p99 interval", "Max")]
+            columns = [
+                f">{name}" for name in ("Mean", *_PERCENTILES.values(), "p99 interval", "Max")
+            ]
             tables.append(self.table(f"Latency in milliseconds, {payload}", columns, rows))
         note = (
             "Time from sending a request to the end of its successful reply. At a set rate it "
             "runs from the moment the request was due."
         )
-        return Section("Latency", note, [*figures, *self.across_loads("p99", "p99", "Milliseconds")], tables)
+        return Section(
+            "Latency", note, [*figures, *self.across_loads("p99", "p99", "Milliseconds")], tables
+        )
 
     def resources(self) -> Section:
         payload, group = next(iter(self.groups.items()))
         where = f"at {group[0].setup.load.label}, {payload}"
         cost, memory = (
-            self.points(_first_load(group), name) for name in ("cpu_ms_per_request", "peak_rss_bytes")
+            self.points(_first_load(group), name)
+            for name in ("cpu_ms_per_request", "peak_rss_bytes")
         )
         columns = [">Cores busy", ">CPU ms per request", ">95% interval", ">Peak memory, MB"]
         return Section(
@@ -161,12 +170,23 @@ def _errors(cells: Sequence[Cell]) -> Section:
         for kind, count, message in found:
             if count:
                 by_class[name, kind] += count
-                rows.append([name, cell.setup.load.label, str(cell.setup.batch), kind, f"{count:,}", message])
+                rows.append(
+                    [
+                        name,
+                        cell.setup.load.label,
+                        str(cell.setup.batch),
+                        kind,
+                        f"{count:,}",
+                        message,
+                    ]
+                )
     points = []
     for name, total in (+asked).items():
         own = {f"{name}: {kind}": count for (who, kind), count in by_class.items() if who == name}
         for label, count in (own or {name: 0}).items():
-            points.append(Point(label, Estimate(100 * count / total), label=f"{count:,} of {total:,}"))
+            points.append(
+                Point(label, Estimate(100 * count / total), label=f"{count:,} of {total:,}")
+            )
     series = [point.series for point in points]
     columns = ["Deployment", "Load", ">Batch", "Class", ">Count", "Example"]
     return Section(

@@ -38,7 +38,9 @@ def sections(cells: Sequence[Cell]) -> Iterator[Section]:
         rows = []
         for seen in reading.trial.measurements:
             latency = [latency_ms(seen.latency)[name] for name in ("p50", "p99")]
-            numbers = [figure(n) if n is not None else NONE for n in (seen.throughput_rps, *latency)]
+            numbers = [
+                figure(n) if n is not None else NONE for n in (seen.throughput_rps, *latency)
+            ]
             rows.append([seen.url, *numbers, f"{seen.failed + seen.wrong + seen.unsent:,}"])
         columns = ["URL", ">Req/s", ">p50 ms", ">p99 ms", ">Errors"]
         yield Section("By URL", tables=[Table("The latest repetition", columns, rows, brief=True)])
