@@ -20,7 +20,8 @@ from .config import GRACE_S, Config, read
 _SERVICES = {"clustering-grpc": clustering}
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _BACKLOG = 200_000
-HANDLER_THREADS = int(os.environ.get("HT", 1))
+HANDLER_THREADS = 4
+"""On one core, four serve more than one or sixteen do, with every runtime."""
 
 
 def _handler(method: Any, answer: Callable[[Any], Mapping[str, Any]]) -> Any:

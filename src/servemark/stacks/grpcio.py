@@ -14,7 +14,7 @@ def _launch(site: Site) -> Launch:
             f"{protocol}.descriptors": protos.own_descriptors(_PROTOS[protocol])
             for protocol in site.protocols
         },
-        settings={"workers are": "processes", "pending calls": "200,000"},
+        settings={"workers are": "processes", "pending calls": "200,000", "handler threads": "4"},
     )
     return with_handlers(site, launch)
 
