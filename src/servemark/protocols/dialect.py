@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from servemark.core.tensors import Signature, Tensors
-from servemark.core.wire import Request, Transport
+from servemark.core.wire import Endpoint, Request, Transport
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,11 @@ class Route:
     signature: Signature
     batched: bool
     """Whether any request of the workload holds more than one row."""
+
+    @property
+    def files(self) -> set[str]:
+        """The outputs that are bytes. The wire does not tell them from text."""
+        return {spec.name for spec in self.signature.outputs if spec.dtype == "bytes"}
 
 
 @dataclass(frozen=True)
@@ -27,3 +33,10 @@ class Protocol:
     """May raise anything on a malformed reply; `verify` reports that as a wrong answer."""
     unfit: Callable[[Signature], str | None] = lambda _: None
     """Why the protocol cannot carry a model with this signature."""
+    encoding: Literal["json", "binary"] = "binary"
+    read_signature: Callable[[Endpoint, str], Signature] | None = None
+    """Asks a running server about the model of this name."""
+
+
+JSON = (("content-type", "application/json"),)
+BINARY = (("content-type", "application/octet-stream"),)

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,22 @@ class Config:
     workers: int
     threads: int
     max_message_bytes: int
+    model_name: str = "model"
+    max_batch: int = 0
+    batch_wait_s: float = 0.0
+
+    @cached_property
+    def files(self) -> set[str]:
+        """The inputs that are bytes. The wire does not tell them from text."""
+        return {spec["name"] for spec in self.inputs if spec["dtype"] == "bytes"}
+
+
+def handler_threads(max_batch: int) -> int:
+    """For grpcio. On one core, four serve more than one, sixteen or grpc.aio do, with any runtime.
+
+    A call that waits for its batch holds a thread, and one batch fills while another computes.
+    """
+    return max(4, 2 * max_batch)
 
 
 def read() -> Config:

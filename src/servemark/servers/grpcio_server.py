@@ -1,9 +1,6 @@
 """The `grpcio` stack: a threaded gRPC server with health, reflection and a graceful stop."""
 
-import gc
-import os
 import signal
-import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,14 +11,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from . import clustering, runtimes
-from .config import GRACE_S, Config, read
+from . import batching, clustering, oip, runtimes, workers
+from .config import GRACE_S, Config, handler_threads, read
 
-_SERVICES = {"clustering-grpc": clustering}
-_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+_SERVICES = {"clustering-grpc": clustering, "oip-grpc": oip}
 _BACKLOG = 200_000
-HANDLER_THREADS = 4
-"""On one core, four serve more than one or sixteen do, with every runtime."""
 
 
 def _handler(method: Any, answer: Callable[[Any], Mapping[str, Any]]) -> Any:
@@ -32,15 +26,19 @@ def _handler(method: Any, answer: Callable[[Any], Mapping[str, Any]]) -> Any:
             return reply(**answer(request))
         except runtimes.BadInputError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except oip.UnknownModelError as error:
+            context.abort(grpc.StatusCode.NOT_FOUND, str(error))
 
     parse = message_factory.GetMessageClass(method.input_type).FromString
     return grpc.unary_unary_rpc_method_handler(handle, parse, reply.SerializeToString)
 
 
-def _work(config: Config) -> None:
-    predict, pool = runtimes.load(config), descriptor_pool.Default()
+def _work(config: Config, predict: runtimes.Predict) -> None:
+    pool = descriptor_pool.Default()
+    if config.max_batch:
+        predict = batching.Batcher(config, predict).wait_for
     server = grpc.server(
-        ThreadPoolExecutor(HANDLER_THREADS),
+        ThreadPoolExecutor(handler_threads(config.max_batch)),
         options=[
             ("grpc.max_receive_message_length", config.max_message_bytes),
             ("grpc.so_reuseport", int(config.workers > 1)),
@@ -67,24 +65,11 @@ def _work(config: Config) -> None:
     )
     host = f"[{config.host}]" if ":" in config.host else config.host
     server.add_insecure_port(f"{host}:{config.ports['grpc']}")
-    # Otherwise every full collection walks the libraries' objects, and shows in the tail.
-    gc.freeze()
     server.start()
-    signal.sigwait(_STOP_SIGNALS)
+    signal.sigwait(workers.STOP_SIGNALS)
     checker.enter_graceful_shutdown()
     server.stop(GRACE_S).wait()
 
 
-def main() -> None:
-    config = read()
-    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-    # gRPC's way to use several cores: fork before it starts, and let the kernel share the port.
-    if config.workers == 1 or any(os.fork() == 0 for _ in range(config.workers)):
-        _work(config)
-    # The stop signal goes to the whole group. A worker that fails takes the server with it.
-    elif any(os.wait()[1] for _ in range(config.workers)):
-        sys.exit("a worker died")
-
-
 if __name__ == "__main__":
-    main()
+    workers.run(read(), _work)

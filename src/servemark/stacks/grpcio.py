@@ -2,9 +2,10 @@
 
 from servemark.core import protos
 from servemark.core.launch import Launch
-from servemark.stacks.recipe import Site, Stack, with_handlers
+from servemark.servers.config import handler_threads
+from servemark.stacks.recipe import ARTIFACT_FORMATS, QUEUE, Site, Stack, batching, with_handlers
 
-_PROTOS = {"clustering-grpc": "clustering"}
+_PROTOS = {"clustering-grpc": "clustering", "oip-grpc": "inference"}
 
 
 def _launch(site: Site) -> Launch:
@@ -14,11 +15,24 @@ def _launch(site: Site) -> Launch:
             f"{protocol}.descriptors": protos.own_descriptors(_PROTOS[protocol])
             for protocol in site.protocols
         },
-        settings={"workers are": "processes", "pending calls": "200,000", "handler threads": "4"},
+        settings={
+            "workers are": "processes",
+            "queue": f"{QUEUE:,}",
+            "handler threads": str(handler_threads(site.deployment.max_batch)),
+            **batching(site.deployment),
+        },
     )
     return with_handlers(site, launch)
 
 
 STACK = Stack(
-    "grpcio", "Python's gRPC server", ("sklearn", "linfa"), tuple(_PROTOS), ("grpc",), _launch
+    "grpcio",
+    "Python's gRPC server",
+    tuple(ARTIFACT_FORMATS),
+    tuple(_PROTOS),
+    ("grpc",),
+    _launch,
+    pins=("grpcio",),
+    bundled=True,
+    batches=True,
 )

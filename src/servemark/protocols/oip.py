@@ -1,0 +1,120 @@
+"""The Open Inference Protocol (KServe V2): JSON, the binary tensor extension, and gRPC."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from servemark.core import protos
+from servemark.core.tensors import Signature, Tensors, TensorSpec
+from servemark.core.wire import Endpoint, Request
+from servemark.protocols import asking
+from servemark.protocols.dialect import BINARY, JSON, Protocol, Route
+from servemark.servers import oip_wire
+
+REQUEST_ID = "1"
+"""Without one, MLServer stamps each reply with a new id, and no two replies are alike."""
+_SERVICE = "/inference.GRPCInferenceService"
+
+
+def model_path(name: str) -> str:
+    return f"/v2/models/{quote(name, safe='')}"
+
+
+def _infer_path(route: Route) -> str:
+    return f"{model_path(route.model_name)}/infer"
+
+
+def encode_json(route: Route, tensors: Tensors) -> Request:
+    head: dict[str, Any] = {"id": REQUEST_ID}
+    if route.files or any(spec.dtype == "bytes" for spec in route.signature.inputs):
+        # A handler in Triton or MLServer cannot see whether the request came as JSON.
+        head["parameters"] = {"base64": True}
+    return Request(oip_wire.write_rest(head, "inputs", tensors, ())[0], JSON)
+
+
+def encode_binary(route: Route, tensors: Tensors) -> Request:
+    head = {"id": REQUEST_ID, "parameters": {"binary_data_output": True}}
+    body, length = oip_wire.write_rest(head, "inputs", tensors, tensors)
+    return Request(body, (*BINARY, (oip_wire.HEADER_LENGTH, str(length))))
+
+
+def decode_json(route: Route, body: bytes) -> Tensors:
+    return oip_wire.read_rest(oip_wire.parse_json(body)["outputs"], memoryview(b""), route.files)
+
+
+def decode_binary(route: Route, body: bytes) -> Tensors:
+    length = oip_wire.json_length(body)
+    outputs = oip_wire.parse_json(body[:length])["outputs"]
+    return oip_wire.read_rest(outputs, memoryview(body)[length:], route.files)
+
+
+def _message(name: str) -> Any:
+    return protos.own_message("inference", f"inference.{name}")
+
+
+def _encode_grpc(route: Route, tensors: Tensors) -> Request:
+    inputs, raws = oip_wire.write_grpc(tensors)
+    message = _message("ModelInferRequest")(
+        model_name=route.model_name, id=REQUEST_ID, inputs=inputs, raw_input_contents=raws
+    )
+    return Request(message.SerializeToString())
+
+
+def _decode_grpc(route: Route, body: bytes) -> Tensors:
+    reply = _message("ModelInferResponse").FromString(body)
+    return oip_wire.read_grpc(reply.outputs, reply.raw_output_contents, route.files)
+
+
+def _spec(tensor: Mapping[str, Any]) -> TensorSpec:
+    dtype = "str" if tensor["datatype"] == "BYTES" else oip_wire.NUMBERS[tensor["datatype"]]
+    return TensorSpec(tensor["name"], dtype, tuple(map(int, tensor.get("shape", ()))))
+
+
+def _signature(metadata: Mapping[str, Any]) -> Signature:
+    if not metadata.get("inputs"):
+        raise asking.NoAnswerError("it declares no inputs")
+    inputs, outputs = (tuple(map(_spec, metadata.get(key) or ())) for key in ("inputs", "outputs"))
+    return Signature(inputs, outputs)
+
+
+def _signature_by_rest(server: Endpoint, name: str) -> Signature:
+    with asking.about_signature(server, name):
+        return _signature(asking.get_json(server, model_path(name)))
+
+
+def _signature_by_grpc(server: Endpoint, name: str) -> Signature:
+    from google.protobuf.json_format import MessageToDict
+
+    request = _message("ModelMetadataRequest")(name=name).SerializeToString()
+    with asking.about_signature(server, name):
+        reply = asking.call(server, f"{_SERVICE}/ModelMetadata", request)
+        return _signature(MessageToDict(_message("ModelMetadataResponse").FromString(reply)))
+
+
+DIALECTS = (
+    Protocol(
+        "oip-json",
+        "http",
+        _infer_path,
+        encode_json,
+        decode_json,
+        encoding="json",
+        read_signature=_signature_by_rest,
+    ),
+    Protocol(
+        "oip-binary",
+        "http",
+        _infer_path,
+        encode_binary,
+        decode_binary,
+        read_signature=_signature_by_rest,
+    ),
+    Protocol(
+        "oip-grpc",
+        "grpc",
+        lambda _: f"{_SERVICE}/ModelInfer",
+        _encode_grpc,
+        _decode_grpc,
+        read_signature=_signature_by_grpc,
+    ),
+)
