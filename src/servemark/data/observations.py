@@ -6,16 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from servemark.core import files
 from servemark.core.errors import InputError
 from servemark.core.tensors import Array
 
 _SHAPES = '[{"features": [...]}, ...] or [{"observations": [{"features": [...]}, ...]}, ...]'
 
 
-def read(path: Path) -> tuple[Array, tuple[int, ...]]:
+def recognises(document: Any) -> bool:
+    first = document[0] if isinstance(document, list) and document else document
+    if not isinstance(first, dict) or len(first) != 1:
+        return False
+    features = _field(first, "features")
+    if features is None:
+        return _field(first, "observations") is not None
+    return not features or not isinstance(features[0], list)
+
+
+def parse(path: Path, document: Any) -> tuple[Array, tuple[int, ...]]:
     """The rows, and the size of each batch if the file has batches."""
-    document = files.read_json(path)
     items = document if isinstance(document, list) else [document]
     batches = [_field(item, "observations") for item in items]
     batched = all(batch is not None for batch in batches)

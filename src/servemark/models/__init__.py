@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from servemark.core.errors import InputError, unknown
-from servemark.models import kmeans
+from servemark.models import checksum, kmeans
 from servemark.models.model import Model
 
-BUILT_IN = {"kmeans": kmeans.built_in}
+BUILT_IN = {"kmeans": kmeans.built_in, "checksum": checksum.built_in}
 
 
 def open_model(source: str) -> Model:

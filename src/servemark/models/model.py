@@ -31,3 +31,8 @@ class Model:
     """The same model taking encoded images, if it can."""
     notice: str | None = None
     """Something to tell the user before the model is used."""
+    fixed_batch: int | None = None
+    """The only number of rows that it takes in a request, if it has such a limit."""
+    prepare: Callable[[], None] = lambda: None
+    """Fetches what `reference` and the exports need, with progress on stderr. They would do so
+    themselves; calling this first keeps that output clear of a progress bar."""

@@ -1,50 +1,58 @@
 """Loads a model into a runtime. Every stack calls this same code, so only the stack differs."""
 
-import json
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .checks import BadInputError, Tensors, as_text, checker, numpy_type, require_finite
 from .config import Config
+from .libraries import LOADERS
 
-Tensors = Mapping[str, NDArray[Any]]
+__all__ = ["GPU_RUNTIMES", "BadInputError", "Predict", "Tensors", "load", "require_finite"]
+
 Predict = Callable[[Tensors], Tensors]
-
-
-class BadInputError(ValueError):
-    """The caller's fault, which every stack reports as such."""
-
-
-def _sklearn(config: Config) -> Predict:
-    import joblib
-
-    estimator = joblib.load(config.artifact)
-    # A fitted KMeans remembers the thread count of the machine that trained it.
-    if hasattr(estimator, "_n_threads"):
-        estimator._n_threads = config.threads
-    [source], [result] = config.inputs, config.outputs
-    return lambda tensors: {result["name"]: estimator.predict(tensors[source["name"]])}
-
-
-def _linfa(config: Config) -> Predict:
-    from servemark._native import LinfaModel
-
-    model = LinfaModel(json.loads(Path(config.artifact).read_text())["centroids"])
-    return lambda tensors: {"cluster_index": model.predict(tensors["features"])}
-
-
-_LOADERS = {"sklearn": _sklearn, "linfa": _linfa}
+GPU_RUNTIMES = ("onnxruntime", "torch")
 
 
 def load(config: Config) -> Predict:
-    return _LOADERS[config.runtime](config)
+    """A function that checks its inputs, and gives exactly the outputs of the signature."""
+    if config.device != "cpu" and config.runtime not in GPU_RUNTIMES:
+        raise RuntimeError(
+            f"the {config.runtime} runtime cannot use device {config.device!r}; "
+            f'only {" and ".join(GPU_RUNTIMES)} can. Set device = "cpu".'
+        )
+    check, call = checker(config), LOADERS[config.runtime](config).call
+    # A SavedModel decodes images in its own graph.
+    if (side := config.options.get("image_side")) and config.runtime != "tensorflow":
+        call = _decoding(call, side)
+    outputs = {spec["name"]: _converter(spec["dtype"]) for spec in config.outputs}
+
+    def predict(tensors: Tensors) -> Tensors:
+        result = call(check(tensors))
+        if isinstance(result, np.ndarray):
+            result = (result,)
+        elif hasattr(result, "columns") or isinstance(result, Mapping):
+            named = {str(name): value for name, value in result.items()}
+            return {name: convert(named[name]) for name, convert in outputs.items()}
+        elif not isinstance(result, tuple):
+            result = (result,)
+        pairs = zip(outputs.items(), result, strict=True)
+        return {name: convert(value) for (name, convert), value in pairs}
+
+    return predict
 
 
-def require_finite(rows: NDArray[Any]) -> None:
-    if not np.isfinite(rows).all():
-        index = int(np.argmin(np.isfinite(rows).all(axis=1)))
-        culprit = "NaN" if np.isnan(rows[index]).any() else "infinity"
-        raise BadInputError(f"observation {index} holds {culprit}; features must be finite")
+def _decoding(call: Callable[[Tensors], Any], side: int) -> Callable[[Tensors], Any]:
+    from .images import to_tensor
+
+    return lambda tensors: call({"pixels": to_tensor(tensors["image"], side)})
+
+
+def _converter(kind: str) -> Callable[[Any], NDArray[Any]]:
+    """A scalar becomes an array of one, as the protocols have no other way to carry it."""
+    dtype = numpy_type(kind)
+    if kind == "str":
+        return lambda value: as_text(np.ascontiguousarray(value, dtype))
+    return lambda value: np.ascontiguousarray(value, dtype)
