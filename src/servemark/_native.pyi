@@ -18,7 +18,7 @@ class Run:
         """Each lane's `Tally`. Raises ConnectionError(target, (code, message)) if none began."""
 
 def linfa_fit(
-    points: NDArray[np.float64], start: NDArray[np.float64], max_iterations: int, tolerance: float
+    points: NDArray[np.floating], start: NDArray[np.floating], max_iterations: int, tolerance: float
 ) -> tuple[list[list[float]], int]: ...
 
 class LinfaModel:

@@ -1,12 +1,12 @@
-use numpy::{PyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use numpy::{Element, PyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use servemark_linfa::Model;
+use servemark_linfa::{Float, Model};
 
 /// Below this many values, handing the GIL over costs more than the prediction.
 const WORTH_RELEASING: usize = 512;
 
-fn row_major<'a>(array: &'a PyReadonlyArray2<f64>, features: usize) -> PyResult<&'a [f64]> {
+fn row_major<'a, F: Element>(array: &'a PyReadonlyArray2<F>, features: usize) -> PyResult<&'a [F]> {
     if array.shape()[1] != features || !array.is_c_contiguous() {
         let message = format!("expected a C-contiguous array of {features} columns");
         return Err(PyValueError::new_err(message));
@@ -19,20 +19,40 @@ pub fn model(centroids: &[Vec<f64>]) -> PyResult<Model> {
     Model::new(&centroids.concat(), features).map_err(PyValueError::new_err)
 }
 
+#[derive(FromPyObject)]
+pub enum Matrix<'py> {
+    Double(PyReadonlyArray2<'py, f64>),
+    Single(PyReadonlyArray2<'py, f32>),
+}
+
+type Fitted = PyResult<(Vec<Vec<f64>>, u64)>;
+
 #[pyfunction]
-pub fn linfa_fit(
-    py: Python,
-    points: PyReadonlyArray2<f64>,
-    start: PyReadonlyArray2<f64>,
+pub fn linfa_fit(points: Matrix, start: Matrix, max_iterations: u64, tolerance: f64) -> Fitted {
+    match (points, start) {
+        (Matrix::Double(points), Matrix::Double(start)) => {
+            fit(&points, &start, max_iterations, tolerance)
+        }
+        (Matrix::Single(points), Matrix::Single(start)) => {
+            fit(&points, &start, max_iterations, tolerance)
+        }
+        _ => Err(PyValueError::new_err("the points and the start differ in dtype")),
+    }
+}
+
+fn fit<F: Element + Float + Into<f64>>(
+    points: &PyReadonlyArray2<F>,
+    start: &PyReadonlyArray2<F>,
     max_iterations: u64,
     tolerance: f64,
-) -> PyResult<(Vec<Vec<f64>>, u64)> {
-    let features = points.shape()[1];
-    let (points, start) = (row_major(&points, features)?, row_major(&start, features)?);
+) -> Fitted {
+    let (py, features) = (points.py(), points.shape()[1]);
+    let (points, start) = (row_major(points, features)?, row_major(start, features)?);
     let (centroids, iterations) = py
         .detach(|| servemark_linfa::fit(points, start, features, max_iterations, tolerance))
         .map_err(PyValueError::new_err)?;
-    Ok((centroids.chunks(features).map(<[f64]>::to_vec).collect(), iterations))
+    let widen = |row: &[F]| row.iter().map(|&value| value.into()).collect();
+    Ok((centroids.chunks(features).map(widen).collect(), iterations))
 }
 
 #[pyclass(frozen)]

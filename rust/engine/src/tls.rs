@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use rustls::SignatureScheme;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore};
@@ -18,7 +17,9 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(tls: &Tls, transport: Transport) -> Result<Self, String> {
-        let builder = ClientConfig::builder_with_provider(default_provider().into())
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
+        let provider = rustls::crypto::ring::default_provider();
+        let builder = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?;
         let builder = if tls.verify {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use linfa::DatasetBase;
+pub use linfa::Float;
 use linfa::traits::{Fit, PredictInplace};
 use linfa_clustering::{KMeans, KMeansAlgorithm, KMeansInit};
 use linfa_nn::distance::{Distance, L2Dist};
@@ -14,7 +15,7 @@ use rand_xoshiro::rand_core::SeedableRng;
 /// The version pinned in Cargo.toml.
 pub const LINFA_VERSION: &str = "0.9.0";
 
-fn matrix(values: &[f64], features: usize) -> Result<ArrayView2<'_, f64>, String> {
+fn matrix<F>(values: &[F], features: usize) -> Result<ArrayView2<'_, F>, String> {
     if features == 0 || values.is_empty() || !values.len().is_multiple_of(features) {
         return Err(format!("{} values do not make rows of {features} features", values.len()));
     }
@@ -26,26 +27,26 @@ fn matrix(values: &[f64], features: usize) -> Result<ArrayView2<'_, f64>, String
 #[derive(Clone, Default)]
 struct CountingL2(Arc<AtomicU64>);
 
-impl Distance<f64> for CountingL2 {
-    fn distance<D: Dimension>(&self, a: ArrayView<f64, D>, b: ArrayView<f64, D>) -> f64 {
+impl<F: Float> Distance<F> for CountingL2 {
+    fn distance<D: Dimension>(&self, a: ArrayView<F, D>, b: ArrayView<F, D>) -> F {
         self.0.fetch_add(1, Ordering::Relaxed);
         L2Dist.distance(a, b)
     }
 
     #[inline]
-    fn rdistance<D: Dimension>(&self, a: ArrayView<f64, D>, b: ArrayView<f64, D>) -> f64 {
+    fn rdistance<D: Dimension>(&self, a: ArrayView<F, D>, b: ArrayView<F, D>) -> F {
         L2Dist.rdistance(a, b)
     }
 }
 
 /// One run of Lloyd's algorithm from `start`. Returns the centroids and the iterations made.
-pub fn fit(
-    points: &[f64],
-    start: &[f64],
+pub fn fit<F: Float>(
+    points: &[F],
+    start: &[F],
     features: usize,
     max_iterations: u64,
     tolerance: f64,
-) -> Result<(Vec<f64>, u64), String> {
+) -> Result<(Vec<F>, u64), String> {
     let (points, start) = (matrix(points, features)?, matrix(start, features)?);
     let counter = CountingL2::default();
     let unused_rng = Xoshiro256Plus::seed_from_u64(0);
@@ -54,7 +55,8 @@ pub fn fit(
         .init_method(KMeansInit::Precomputed(start.to_owned()))
         .n_runs(1)
         .max_n_iterations(max_iterations)
-        .tolerance(tolerance)
+        // linfa refuses zero, to which a tiny tolerance would round in float32.
+        .tolerance(F::cast(tolerance).max(F::min_positive_value()))
         .fit(&DatasetBase::from(points))
         .map_err(|error| error.to_string())?;
     Ok((model.centroids().iter().copied().collect(), counter.0.load(Ordering::Relaxed)))

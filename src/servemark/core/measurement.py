@@ -42,6 +42,7 @@ class Measurement:
 
     url: str = ""
     window_s: float = 0.0
+    last_finish_s: float = 0.0
     sent: int = 0
     ok: int = 0
     wrong: int = 0
@@ -111,6 +112,7 @@ def merge(parts: Sequence[Measurement]) -> Measurement:
         **added,
         url=" ".join(dict.fromkeys(part.url for part in parts)),
         window_s=window_s,
+        last_finish_s=max(part.last_finish_s for part in parts),
         judged=any(part.judged for part in parts),
         wrong_example=next((part.wrong_example for part in parts if part.wrong_example), None),
         failures=merge_failures(failure for part in parts for failure in part.failures),

@@ -16,6 +16,8 @@ from servemark.protocols import PROTOCOLS
 from servemark.stacks import STACKS
 from servemark.stacks.recipe import ARTIFACT_FORMATS
 
+_AXES = ("cores", "workers", "threads", "replicas", "max_batch", "cache")
+
 
 def mistake(spec: DeploymentSpec) -> tuple[str, str] | None:
     """A key that contradicts the others, and what is wrong with it."""
@@ -44,21 +46,27 @@ def expand(spec: DeploymentSpec, model: Model) -> Iterator[Deployment]:
     runtime = spec.runtime or next(usable, stack.runtimes[0] if stack.runtimes else "unknown")
     default_name = f"{runtime} + {stack.name}" if stack.runtimes else stack.name
     name = spec.name or (parse_url(spec.url).address if spec.url else default_name)
-    axes = {"cores": spec.cores, "workers": spec.workers or [0], "threads": spec.threads}
+    axes: dict[str, Any] = {key: getattr(spec, key) or [0] for key in _AXES}
     for values in product(*axes.values()):
         chosen = dict(zip(axes, values, strict=True))
-        varied = ", ".join(f"{key} {chosen[key]}" for key in axes if len(axes[key]) > 1)
+        varied = ", ".join(_describe(key, chosen[key]) for key in axes if len(axes[key]) > 1)
+        chosen["workers"] = chosen["workers"] or max(1, chosen["cores"] // chosen["threads"])
         yield Deployment(
             f"{name} ({varied})" if varied else name,
             stack.name,
             runtime,
-            cores=chosen["cores"],
-            workers=chosen["workers"] or max(1, chosen["cores"] // chosen["threads"]),
-            threads=chosen["threads"],
+            **chosen,
+            batch_wait_s=float(spec.batch_wait),
+            device=spec.device,
+            model_name=spec.model_name or Deployment.model_name,
             command=tuple(spec.command),
             url=spec.url,
             startup_timeout_s=spec.startup_timeout,
         )
+
+
+def _describe(key: str, value: int) -> str:
+    return f"{key} {('off', 'on')[value] if isinstance(value, bool) else value}"
 
 
 def protocols_of(deployment: Deployment, model: Model) -> list[str]:

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
@@ -43,6 +43,8 @@ class Options:
     concurrency: Sequence[int] = ()
     duration: str | float | None = None
     repeat: int | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys, in the experiment file's own shape."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,8 @@ def _overrides(options: Options) -> dict[str, Any]:
     load: dict[str, Any] = {} if options.duration is None else {"duration": options.duration}
     if options.concurrency:
         load |= {"concurrency": list(options.concurrency), "rate": None}
-    return {"load": load} | ({} if options.repeat is None else {"repeat": options.repeat})
+    repeat = {} if options.repeat is None else {"repeat": options.repeat}
+    return {"load": load, **repeat, **options.overrides}
 
 
 def _tables(spec: Spec, stacks: Sequence[str]) -> list[DeploymentSpec]:

@@ -44,8 +44,14 @@ class DeploymentSpec(Table):
     cores: Many[Threads] = [1]
     workers: Many[Threads] | None = None
     threads: Many[Threads] = [1]
+    replicas: Many[Threads] = [1]
+    max_batch: Many[Annotated[int, Field(ge=0, le=limits.BATCH)]] = [0]
+    batch_wait: Seconds = 0.005
+    cache: Many[bool] = [False]
+    device: Annotated[str, one_of("device", ("cpu", "cuda"))] = "cpu"
     command: list[str] = []
     url: str | None = None
+    model_name: Name | None = None
     startup_timeout: Positive = 120.0
 
 

@@ -13,6 +13,8 @@ from servemark.core import histogram
 from servemark.core.errors import InputError
 from servemark.core.histogram import Histogram
 from servemark.core.measurement import Failure, Measurement, merge, merge_failures
+from servemark.core.records import Load
+from servemark.core.wire import Endpoint, Request
 from servemark.generator import failures, tally
 from servemark.generator.plan import Job, UnreachableError, engine_plan
 from servemark.generator.tally import Judge, Raw
@@ -116,3 +118,11 @@ def _allow_files(connections: int) -> None:
         f"{connections:,} connections need {needed:,} open files, but the limit is {hard:,}. "
         "Raise it with ulimit -Hn, or use fewer connections."
     )
+
+
+def call(endpoint: Endpoint, request: Request, timeout_s: float) -> bytes | Failure:
+    """One request on its own connection."""
+    replies: list[bytes] = []
+    job = Job([endpoint], [request], Load(1, requests=1, timeout_s=timeout_s))
+    [seen] = measure(job, lambda _, body: replies.append(body))
+    return replies[0] if replies else seen.failures[0]

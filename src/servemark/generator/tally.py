@@ -47,6 +47,7 @@ def measurement(
     return Measurement(
         url=job.endpoints[lane["target"]].url,
         window_s=window_s,
+        last_finish_s=tally["last_finish_ns"] / 1e9,
         sent=counts["sent"],
         ok=counts["replied"] - wrong,
         wrong=wrong,

@@ -1,0 +1,1 @@
+"""`servemark ghz`: ghz's command line and reports, on our engine."""

@@ -1,0 +1,80 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support.records import run, setup, trials
+
+from servemark.analysis.intervals import estimate, ratio
+from servemark.analysis.overview import analyse
+
+rates = st.lists(st.floats(1, 1e6), min_size=2, max_size=6)
+
+
+def headline(*groups):
+    return analyse(run(*groups)).findings[0].text
+
+
+def test_the_ratio_interval_is_welchs_on_logarithms():
+    a, b = [310, 290, 305, 330], [10.0, 9.1, 10.4]
+    expected = stats.ttest_ind(np.log(a), np.log(b), equal_var=False).confidence_interval()
+    found = ratio(a, b)
+    assert (found.low, found.high) == pytest.approx(np.exp(expected))
+
+
+@given(rates, rates)
+def test_swapping_the_sides_inverts_a_ratio(a, b):
+    forth, back = ratio(a, b), ratio(b, a)
+    assert forth.low <= forth.value <= forth.high
+    assert (forth.value * back.value, forth.low * back.high) == pytest.approx((1, 1))
+
+
+@pytest.mark.parametrize("repetitions", [3, 5, 10])
+@pytest.mark.parametrize("noise", ["lognormal", "normal", "unequal"])
+def test_95_per_cent_intervals_cover_the_truth_93_to_97_per_cent_of_the_time(repetitions, noise):
+    rng, runs = np.random.default_rng(7), 4000
+    a, b = rng.normal(0, 0.05, (2, runs, repetitions))
+    a, b = (
+        (1 + a, 1 + b)
+        if noise == "normal"
+        else (np.exp(a * (3 if noise == "unequal" else 1)), np.exp(b))
+    )
+    means = sum(not estimate(100 * x).clear_of(100) for x in a) / runs
+    ratios = sum(not ratio(200 * x, 100 * y).clear_of(2) for x, y in zip(a, b, strict=True)) / runs
+    assert 0.93 <= means <= 0.97
+    assert 0.93 <= ratios <= 0.97
+
+
+def test_the_conclusion_gives_the_ratio_and_its_interval():
+    text = headline(
+        trials(setup("Y"), [1000, 1010, 990]), trials(setup("X"), [31000, 30500, 31500])
+    )
+    assert text == "X serves 31.0x the requests of Y at concurrency 64, interval 30.0-32.0."
+
+
+def test_an_interval_that_includes_one_is_no_clear_difference():
+    text = headline(trials(setup("A"), [1000, 1200, 900]), trials(setup("B"), [1100, 950, 1150]))
+    assert text.startswith("There is no clear difference")
+
+
+def test_one_repetition_claims_no_interval():
+    assert "one repetition, so no interval" in headline(
+        trials(setup("A"), [900]), trials(setup("B"), [500])
+    )
+    assert math.isclose(estimate([5]).value, 5)
+
+
+def test_a_generator_bound_winner_is_a_lower_bound_and_two_changes_are_disclosed():
+    fast = trials(setup("X", stack="tonic"), [9000, 9100], busy_share=0.97)
+    text = headline(fast, trials(setup("Y", runtime="sklearn"), [500, 505]))
+    assert "serves at least" in text
+    assert "Stack and runtime both differ" in text
+
+
+def test_different_batches_are_never_compared():
+    findings = analyse(
+        run(trials(setup("A"), [900, 910]), trials(setup("B", batch=50), [500, 505]))
+    ).findings
+    assert not [finding for finding in findings if finding.ratio]

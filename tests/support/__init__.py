@@ -1,0 +1,1 @@
+"""Real servers with known behaviour, and shortcuts for driving servemark."""
