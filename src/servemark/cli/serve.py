@@ -16,8 +16,17 @@ def serve(
     host: str = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 5001,
     protocol: Annotated[str | None, Option(help="The protocol that gets --port.")] = None,
-    workers: Annotated[int, Option(help="Copies of the model that serve at once.")] = 1,
+    workers: Annotated[
+        int | None, Option(help="Copies of the model that serve at once. By default, one a core.")
+    ] = None,
     threads: Annotated[int, Option(help="Compute threads of each worker.")] = 1,
+    cores: Annotated[int | None, Option(help="Pin the server to this many cores.")] = None,
+    max_batch: Annotated[
+        int, Option(help="Join up to this many waiting requests. 0 is no dynamic batching.")
+    ] = 0,
+    batch_wait: Annotated[str, Option(help="How long a request waits for its batch.")] = "5ms",
+    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
+    cache: Annotated[bool, Option("--cache", help="Turn on the server's response cache.")] = False,
 ) -> None:
     """Start one stack and keep it running. Ctrl-C or SIGTERM stops it gracefully."""
     from servemark.experiment import deployments
@@ -25,20 +34,30 @@ def serve(
     from servemark.runner.serve import serve as serve_forever
 
     opened = open_model(model)
-    keys = {"stack": stack, "runtime": runtime, "protocol": protocol}
-    deployment, protocols = deployments.single(
-        {**keys, "workers": workers, "threads": threads}, opened
-    )
-    serve_forever(deployment, opened, protocols, host, port)
+    options = {
+        "stack": stack,
+        "runtime": runtime,
+        "protocol": protocol,
+        "workers": workers,
+        "threads": threads,
+        "cores": 1 if cores is None else cores,
+        "max_batch": max_batch,
+        "batch_wait": batch_wait,
+        "device": device,
+        "cache": cache,
+    }
+    deployment, protocols = deployments.single(options, opened)
+    serve_forever(deployment, opened, protocols, (host, port), pinned=cores is not None)
 
 
 def stacks() -> None:
     """Show which stacks can run here, and what the others lack."""
     from servemark.report.console import console, show_table
+    from servemark.runner.serve import status
     from servemark.stacks import STACKS
 
     rows = [
-        [stack.name, ", ".join(stack.runtimes), ", ".join(stack.protocols), "ready"]
+        [stack.name, ", ".join(stack.runtimes), ", ".join(stack.protocols), status(stack)]
         for stack in STACKS.values()
         if stack.runtimes
     ]

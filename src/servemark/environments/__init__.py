@@ -19,8 +19,8 @@ from servemark.core import units
 from servemark.core.errors import ServemarkError
 
 PINS = Path(__file__).with_name("pins")
-PYTHON = "3.11"
-"""The version that the pins were tested on."""
+PYTHON = "3.11" if sys.version_info < (3, 12) else "3.12"
+"""Our own version, so that a pickle's libraries exist there too. MLServer stops at 3.12."""
 
 
 def cache_folder() -> Path:

@@ -40,6 +40,19 @@ _HTTP_HUNDREDS = {3: "redirected", 4: "bad-request", 5: "server-error"}
 _BY_MESSAGE = (
     # C-core and Go, Java, and tonic, in that order.
     (re.compile(r"larger than max|exceeds maximum size|message length too large"), "too-large"),
+    # TorchServe says 503 or INTERNAL with these words when its queue is full,
+    (re.compile(r"has no worker to serve inference request|queue is full"), "rejected"),
+    # 503 or UNAVAILABLE when a handler fails,
+    (
+        re.compile(r"Prediction failed|Invalid model predict output|batch response mismatched"),
+        "server-error",
+    ),
+    # and INTERNAL for a model that it does not have.
+    (re.compile(r"Model not found: |Model version: \S+ does not exist"), "not-found"),
+    # Triton 2.51 says 400 or UNAVAILABLE for that.
+    (re.compile(r"Request for unknown model"), "not-found"),
+    # It says 500 for a body that is not JSON.
+    (re.compile(r"failed to parse the request JSON buffer"), "bad-request"),
 )
 
 

@@ -1,23 +1,33 @@
 """Turns a deployment into running servers."""
 
 import contextlib
+import ipaddress
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+import psutil
+
+from servemark import environments
+from servemark.core.errors import ServemarkError
+from servemark.core.launch import Launch
 from servemark.core.records import Deployment
 from servemark.core.wire import Endpoint, Transport, parse_url
 from servemark.deploy import supervisor
+from servemark.deploy.monitor import TreeMonitor
+from servemark.models import local
 from servemark.models.model import Model
-from servemark.protocols import PROTOCOLS
-from servemark.stacks import STACKS
-from servemark.stacks.recipe import ARTIFACT_FORMATS, Site
+from servemark.protocols import PROTOCOLS, asking
+from servemark.stacks import STACKS, obstacle
+from servemark.stacks.recipe import ARTIFACT_FORMATS, Site, with_handlers
 
-MODEL_NAME = "model"
-"""What the model is called on the servers that we start."""
+MODEL_NAME = Deployment.model_name
+"""What the model is called on a server, unless its deployment says otherwise."""
+LOOPBACK = "127.0.0.1"
 
 
 class Artifacts:
@@ -39,6 +49,7 @@ class Artifacts:
 class Hosted:
     deployment: Deployment
     endpoints: Mapping[Transport, Sequence[Endpoint]]
+    """One for each replica."""
     processes: Sequence[supervisor.Process]
     settings: Mapping[str, str]
     launched_at: float
@@ -49,6 +60,72 @@ class Hosted:
 
     def log_tail(self) -> str | None:
         return self.processes[0].log_tail() if self.processes else None
+
+    def exposed(self) -> list[str]:
+        """The addresses beyond loopback on which the servers' processes listen."""
+        found = set()
+        running = [process.guardian.pid for process in self.processes if not process.ended()]
+        for member in TreeMonitor(running).members():
+            with contextlib.suppress(psutil.Error):
+                sockets = member.net_connections("tcp")
+                found |= {s.laddr for s in sockets if s.status == psutil.CONN_LISTEN}
+        return sorted(
+            Endpoint("http", ip, port).address
+            for ip, port in filter(None, found)
+            # Java and gRPC open an IPv4 address on an IPv6 socket.
+            if not ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback
+        )
+
+    def cache_counts(self) -> tuple[int, int] | None:
+        """The response cache's hits and misses since launch, where the server reports them."""
+        ask, name = STACKS[self.deployment.stack].cache_counts, self.deployment.model_name
+        if not (ask and self.deployment.cache):
+            return None
+        try:
+            counts = [ask(partial(asking.get_json, s), name) for s in self.endpoints["http"]]
+        except (asking.NoAnswerError, LookupError, ValueError):
+            return None
+        return sum(hits for hits, _ in counts), sum(misses for _, misses in counts)
+
+
+def parts(deployment: Deployment, requirements: Sequence[str] = ()) -> tuple[str, ...]:
+    """The pins of the environment that the deployment needs; none if the package's own will do."""
+    stack, runtime, device = STACKS[deployment.stack], deployment.runtime, deployment.device
+    if not stack.pins or (stack.bundled and local.runs_here(runtime, requirements, device)):
+        return ()
+    if runtime in ("linfa", "numba"):
+        # They are part of servemark, and need none of what a model asks for its other exports.
+        return ()
+    gpu_build = runtime == "onnxruntime" and device != "cpu"
+    return tuple(dict.fromkeys([*stack.pins, f"{runtime}-gpu" if gpu_build else runtime]))
+
+
+def install(deployment: Deployment, model: Model) -> Path:
+    """Downloads whatever the deployment needs, once. Gives the Python that its server runs on."""
+    if reason := obstacle(deployment, model.signature):
+        raise ServemarkError(f"{deployment.name} cannot run: {reason}.")
+    STACKS[deployment.stack].prepare(deployment)
+    needed = parts(deployment, model.requirements)
+    return environments.provision(needed, model.requirements) if needed else Path(sys.executable)
+
+
+def _site(deployment: Deployment, artifacts: Artifacts, folder: Path) -> Site:
+    model, python = artifacts.model, install(deployment, artifacts.model)
+    artifact = artifacts.for_runtime(deployment.runtime)
+    about = model.signature, model.finite_only, model.options
+    return Site(deployment, artifact, *about, (), folder, python, LOOPBACK, {})
+
+
+def runtime_launch(
+    deployment: Deployment, artifacts: Artifacts, folder: Path, module: str
+) -> Launch:
+    """Runs a module of `servers/` in `folder`, with the server's environment and configuration."""
+    site = _site(deployment, artifacts, folder)
+    if not STACKS[deployment.stack].pins:
+        # This server runs no Python of ours, so the runtime needs an environment to itself.
+        python = local.python_for(deployment.runtime, artifacts.model.requirements)
+        site = replace(site, python=python)
+    return with_handlers(site, Launch((str(site.python), "-m", f"servemark_servers.{module}")))
 
 
 @contextlib.contextmanager
@@ -61,32 +138,36 @@ def host(
     address: tuple[str, int] | None = None,
 ) -> Iterator[Hosted]:
     """With an `address`, the first protocol is served on that port; other ports are free ones."""
-    stack, model = STACKS[deployment.stack], artifacts.model
+    stack, cores = STACKS[deployment.stack], deployment.cores
     transports = [PROTOCOLS[protocol].transport for protocol in protocols]
     if stack.launch is None:
         running = parse_url(deployment.url or "")
         yield Hosted(deployment, {running.transport: [running]}, (), {}, time.monotonic())
         return
-    ports = dict(zip(stack.ports, supervisor.free_ports(len(stack.ports)), strict=True))
-    if address:
-        ports[transports[0]] = address[1]
-    listen = address[0] if address else "127.0.0.1"
-    reach = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen, listen)
-    with tempfile.TemporaryDirectory(prefix="servemark-") as folder:
-        site = Site(
-            deployment,
-            artifacts.for_runtime(deployment.runtime),
-            model.signature,
-            model.finite_only,
-            model.options,
-            tuple(protocols),
-            Path(folder),
-            Path(sys.executable),
-            listen,
-            ports,
-        )
-        launch = stack.launch(site)
-        endpoints = {t: [Endpoint(t, reach, ports.get(t) or ports["any"])] for t in transports}
+    listen = address[0] if address else LOOPBACK
+    reach = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(listen, listen)
+    with contextlib.ExitStack() as started:
+        folder = Path(started.enter_context(tempfile.TemporaryDirectory(prefix="servemark-")))
+        shared = _site(deployment, artifacts, folder)
+        shared = replace(shared, protocols=tuple(protocols), host=listen)
+        free = iter(supervisor.free_ports(len(stack.ports) * deployment.replicas))
+        sites = []
+        for replica in range(deployment.replicas):
+            ports = {purpose: next(free) for purpose in stack.ports}
+            if address and replica == 0:
+                ports[transports[0]] = address[1]
+            own = cpus[replica * cores :][:cores] if deployment.replicas > 1 else cpus
+            pinned = tuple(own or cpus)
+            sites.append(replace(shared, folder=folder / str(replica), ports=ports, cpus=pinned))
+        launches = [stack.launch(site) for site in sites]
+        kinds: list[Transport] = [*transports, *(("http",) if "http" in stack.ports else ())]
+        endpoints = {
+            kind: [Endpoint(kind, reach, s.ports.get(kind) or s.ports["any"]) for s in sites]
+            for kind in kinds
+        }
         launched_at = time.monotonic()
-        with supervisor.supervise(launch, site.folder, log, cpus) as process:
-            yield Hosted(deployment, endpoints, [process], launch.settings, launched_at)
+        processes = [
+            started.enter_context(supervisor.supervise(launch, site.folder, log, site.cpus))
+            for launch, site in zip(launches, sites, strict=True)
+        ]
+        yield Hosted(deployment, endpoints, processes, launches[0].settings, launched_at)

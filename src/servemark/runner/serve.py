@@ -1,36 +1,73 @@
-"""Runs one deployment in the foreground, until it is told to stop."""
+"""Runs one deployment in the foreground, and says which stacks could be run."""
 
-import ipaddress
 import signal
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
+from servemark import environments
+from servemark.core import units
+from servemark.core.errors import InputError
+from servemark.core.machine import usable_cpus
 from servemark.core.records import Deployment
-from servemark.deploy import supervisor
+from servemark.deploy import cores, supervisor
+from servemark.models import open_model
 from servemark.models.model import Model
 from servemark.protocols import PROTOCOLS
 from servemark.runner import hosting, verify, workload
+from servemark.stacks import obstacle
+from servemark.stacks.recipe import Stack
 
 
-def serve(deployment: Deployment, model: Model, protocols: list[str], host: str, port: int) -> None:
-    address = supervisor.claim(host, port)
-    if not ipaddress.ip_address(address[0]).is_loopback:
-        print(f"warning: {host} is open to other machines, with no TLS or login.", file=sys.stderr)
-    inputs = [model.sample(1, 0)]
+def status(stack: Stack) -> str:
+    """For the built-in K-means model on the stack's first runtime."""
+    deployment = Deployment(stack.name, stack.name, stack.runtimes[0])
+    if reason := obstacle(deployment):
+        return f"cannot run: {reason}"
+    requirements = open_model("kmeans").requirements
+    parts = hosting.parts(deployment, requirements)
+    if parts and not environments.is_installed(parts, requirements):
+        return f"will install on first use (up to {units.size(environments.download_bytes(parts))})"
+    return "ready"
+
+
+def _cpus(count: int) -> Sequence[int]:
+    usable = usable_cpus()
+    if count > len(usable):
+        raise InputError(f"--cores is {count}, but this machine gives {len(usable)}.")
+    return cores.place(count).server
+
+
+def serve(
+    deployment: Deployment, model: Model, protocols: list[str], at: tuple[str, int], pinned: bool
+) -> None:
+    """Returns when it is told to stop."""
+    if reason := obstacle(deployment, model.signature):
+        raise InputError(f"{deployment.name} cannot run: {reason}.")
+    address, cpus = supervisor.claim(*at), _cpus(deployment.cores) if pinned else ()
+    if model.notice:
+        print(model.notice, file=sys.stderr)
+    inputs = [model.sample(model.fixed_batch or 1, 0)]
     first = PROTOCOLS[protocols[0]]
-    probe = workload.encode(model, first, hosting.MODEL_NAME, inputs, model.reference(inputs))
+    probe = workload.encode(model, first, deployment.model_name, inputs, model.reference(inputs))
     stop = threading.Event()
     with (
         tempfile.TemporaryDirectory(prefix="servemark-") as work,
         hosting.host(
-            deployment, hosting.Artifacts(model, Path(work)), protocols, None, address=address
+            deployment, hosting.Artifacts(model, Path(work)), protocols, None, cpus, address
         ) as hosted,
     ):
         verify.await_ready(hosted, probe)
         if wrong := verify.verify(hosted, probe, deployment.startup_timeout_s).wrong_example:
             raise verify.DeploymentError(f"the server gave a wrong answer; {wrong}")
+        # A container's ports belong to no process of ours.
+        asked = [] if address[0] == "::1" or address[0].startswith("127.") else [at[0]]
+        if exposed := ", ".join(hosted.exposed() or asked):
+            print(
+                f"warning: open to other machines, with no TLS or login: {exposed}", file=sys.stderr
+            )
         signal.signal(signal.SIGTERM, lambda *_: stop.set())
         for protocol in protocols:
             [endpoint] = hosted.endpoints[PROTOCOLS[protocol].transport]

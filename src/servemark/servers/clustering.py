@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .config import Config
-from .runtimes import BadInputError, Predict, require_finite
+from .runtimes import BadInputError, Predict
 
 SERVICE = "ml.ClusteringService"
 
@@ -24,9 +24,7 @@ def methods(config: Config, predict: Predict) -> dict[str, Callable[[Any], dict[
                 )
         if not rows:
             return []
-        matrix = np.array(rows)
-        require_finite(matrix)
-        found: list[int] = predict({"features": matrix})["cluster_index"].tolist()
+        found: list[int] = predict({"features": np.array(rows)})["cluster_index"].tolist()
         return found
 
     return {

@@ -27,20 +27,13 @@ def require_model(config: Config, name: str, version: str = "") -> None:
         raise UnknownModelError(f"the only model here is {config.model_name!r}, version 1")
 
 
-def described(specs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    return [
-        {"name": s["name"], "datatype": oip_wire.DATATYPES[s["dtype"]], "shape": s["shape"]}
-        for s in specs
-    ]
-
-
 def metadata(config: Config) -> dict[str, Any]:
     return {
         "name": config.model_name,
         "versions": ["1"],
         "platform": config.runtime,
-        "inputs": described(config.inputs),
-        "outputs": described(config.outputs),
+        "inputs": oip_wire.described(config.inputs),
+        "outputs": oip_wire.described(config.outputs),
     }
 
 

@@ -36,6 +36,12 @@ def datatype(array: Array) -> str:
     return "BYTES" if array.dtype.kind in "OUS" else _BY_DTYPE[array.dtype]
 
 
+def described(specs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {"name": s["name"], "datatype": DATATYPES[s["dtype"]], "shape": s["shape"]} for s in specs
+    ]
+
+
 def as_bytes(array: Array) -> list[bytes]:
     return [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
 

@@ -1,21 +1,32 @@
 """What runs in each of TorchServe's workers."""
 
-import gc
+import logging
+import os
+import signal
+import time
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
 from ts.utils.util import PredictionException
 
-from . import batching, oip, oip_wire, runtimes
+from . import batching, oip, oip_wire, runtimes, workers
 from .config import read
 
 
 class Handler:
     def initialize(self, context: Any) -> None:
         self._config = read()
-        self._predict = runtimes.load(self._config)
-        gc.freeze()
+        try:
+            self._predict = workers.load(self._config)
+        except Exception:
+            # TorchServe would start this worker again for ever, and report itself healthy.
+            traceback.print_exc()
+            time.sleep(0.5)  # For the frontend to copy that into its log.
+            os.killpg(0, signal.SIGTERM)
+        # At its default level a worker logs each request.
+        logging.getLogger().setLevel(logging.WARNING)
 
     def _call(self, row: Mapping[str, Any]) -> oip.RestCall:
         # TorchServe has parsed a JSON body already, and gRPC has no header for the JSON's length.

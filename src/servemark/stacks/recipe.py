@@ -79,8 +79,8 @@ class Stack:
     """Why it cannot serve a model with this signature under these settings."""
     prepare: Callable[[Deployment], None] = lambda _: None
     """Downloads what it needs apart from an environment."""
-    cache_counts: Callable[[Endpoint, str], tuple[int, int]] | None = None
-    """Asks the `http` port for a model's cache hits and misses so far."""
+    cache_counts: Callable[[Callable[[str], Any], str], tuple[int, int]] | None = None
+    """A model's cache hits and misses so far, given a way to get JSON from the `http` port."""
 
 
 def batching(deployment: Deployment, unit: str = "requests") -> dict[str, str]:
