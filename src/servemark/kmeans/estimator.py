@@ -1,6 +1,6 @@
 """`KMeans`: scikit-learn's interface over the compiled kernels."""
 
-# ruff: noqa: N803, N806 (scikit-learn's interface calls the data X)
+# ruff: noqa: N803 (scikit-learn's interface calls the data X)
 
 import warnings
 from collections.abc import Callable

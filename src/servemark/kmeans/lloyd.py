@@ -7,10 +7,11 @@ import numpy as np
 from servemark.core.tensors import Array
 from servemark.kmeans import nearest, screen, team
 from servemark.kmeans.kernels import exact
+from servemark.kmeans.kernels.centroids import advance
+from servemark.kmeans.kernels.sweep import FEW_CLOCKS
 from servemark.kmeans.tallies import Clusters, Tallies
 
 _LEAST_PARTS = 4
-_ROUND_UP = 1 + 2.0**-20
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,19 @@ class _Assignment:
         self._fused = len(self._tallies.edges) > min(parts, _LEAST_PARTS)
         self._edges = self._tallies.edges if self._fused else team.divide(len(points), parts)
         self._expiry = np.empty(len(points), np.float32)
-        self._clocks = np.zeros(len(start))
+        self._clocks = np.zeros(max(len(start), FEW_CLOCKS), np.float32)
         self.labels = np.empty(len(points), np.int32)
         self.centroids = start
         self._sweep(nearest.NO_CLOCKS)
 
-    def move_to(self, centroids: Array, moves: Array) -> None:
-        """A row's lead shrinks by at most its own centroid's move, plus the largest other one."""
-        largest = moves.argmax()
-        others = np.full(len(moves), moves[largest])
-        others[largest] = max(moves[:largest].max(initial=0), moves[largest + 1 :].max(initial=0))
-        # Each step rounds up, so that the difference between any two readings is also a bound.
-        advanced = (self._clocks + moves + others) * _ROUND_UP
-        with np.errstate(over="ignore"):
-            self._clocks = advanced.astype(np.float32)
+    def aim_at(self, centroids: Array) -> float:
+        """Returns the squared move. The labels follow at the next `sweep`."""
+        moves = np.empty(len(centroids))
+        advance(self.centroids, centroids, moves, self._clocks)
         self.centroids = centroids
+        return float(moves @ moves)
+
+    def sweep(self) -> None:
         self._sweep(self._clocks)
 
     def _sweep(self, clocks: Array) -> None:
@@ -89,11 +88,6 @@ class _Assignment:
         return np.argpartition(squared, -count)[: -count - 1 : -1].copy()
 
 
-def _moves(before: Array, after: Array) -> Array:
-    gaps = after - before
-    return np.asarray(np.sqrt(np.vecdot(gaps, gaps)))
-
-
 def solve(
     points: Array, weights: Array, start: Array, max_iterations: int, tol: float, workers: team.Team
 ) -> Solution:
@@ -107,17 +101,16 @@ def solve(
     iterations = 0
     while True:
         iterations += 1
-        centroids = state.next_centroids()
-        moves = _moves(state.centroids, centroids)
-        if not state.changed or moves @ moves <= limit or iterations == max_iterations:
+        move = state.aim_at(state.next_centroids())
+        if not state.changed or move <= limit or iterations == max_iterations:
             break
-        state.move_to(centroids, moves)
+        state.sweep()
 
     # The labels and the inertia are those of the centroids as returned, in the data's own type.
-    returned = centroids.astype(points.dtype)
+    returned = state.centroids.astype(points.dtype)
     centroids = returned.astype(np.float64)
-    if (moves := _moves(state.centroids, centroids)).any():
-        state.move_to(centroids, moves)
+    if state.aim_at(centroids) or move:
+        state.sweep()
     inertia, occupied = state.clusters.inertia(centroids), np.count_nonzero(state.clusters.weights)
     return Solution(returned, state.labels, inertia, iterations, int(occupied))
 

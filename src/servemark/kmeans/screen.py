@@ -1,11 +1,11 @@
 """Prepares centroids for the float32 screen, and bounds the error of its scores."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from servemark.core.tensors import Array
+from servemark.kmeans.kernels.centroids import pack
 from servemark.kmeans.kernels.tile import FEW_FEATURES, GROUP, SEGMENT
 
 _ROUNDING = 2.0**-24
@@ -34,28 +34,19 @@ def prepare(centroids: Array, dtype: np.dtype[Any]) -> Screen:
     clusters, features = centroids.shape
     voters = np.sort(centroids[:: 1 + clusters // _ORIGIN_VOTERS], axis=0)
     origin = voters[len(voters) // 2].astype(dtype)
-    moved = centroids - origin
-    most = 120 if dtype.itemsize == 4 else 1000
-    exponent = math.frexp(max(moved.max(), -moved.min()))[1]
-    scale = 2.0 ** -min(max(exponent, -most), most)
-    moved *= scale
-    if features <= FEW_FEATURES:
-        packed, norms = np.zeros((clusters, FEW_FEATURES), np.float32), np.empty(0, np.float32)
-        packed[:, :features] = moved
-        error = _DIRECT_ERROR
-    else:
-        packed = np.zeros((clusters + -clusters % GROUP, features), np.float32)
-        np.multiply(moved, -2, out=packed[:clusters])
-        norms = np.zeros(len(packed), np.float32)
-        norms[:clusters] = np.vecdot(moved, moved)
-        error = _product_error(features, float(norms.max()))
+    direct = features <= FEW_FEATURES
+    shape = (clusters, FEW_FEATURES) if direct else (clusters + -clusters % GROUP, features)
+    packed, norms = np.zeros(shape, np.float32), np.zeros(shape[0], np.float32)
+    most, factor = 120 if dtype.itemsize == 4 else 1000, 1.0 if direct else -2.0
+    scale, largest = pack(centroids, origin.astype(np.float64), most, factor, packed, norms)
+    error = _DIRECT_ERROR if direct else _product_error(features, largest)
     return Screen(centroids, origin, dtype.type(scale), packed, norms, error)
 
 
 # With u for one rounding, the inputs' roundings move a distance D by at most u(|x| + |c|), which is
 # u(2|x| + D), and so its square by 4u|x|D and a few uD^2. For any t, 4u|x|D <= tD^2 + (2u|x|)^2/t.
 # Here t is 2^-16, and both terms are doubled to cover the rest.
-_DIRECT_ERROR = tuple(np.float32([2 * (2 * _ROUNDING) ** 2 * 2**16, 0, 2 * 2**-16, np.inf]))
+_DIRECT_ERROR = tuple(map(np.float32, (2 * (2 * _ROUNDING) ** 2 * 2**16, 0, 2 * 2**-16, np.inf)))
 
 
 def _product_error(features: int, largest_norm: float) -> tuple[np.float32, ...]:
@@ -66,4 +57,4 @@ def _product_error(features: int, largest_norm: float) -> tuple[np.float32, ...]
     segment = min(features, SEGMENT)
     roundings = segment + segment / 4 + features / SEGMENT + 12
     unit = 2 * roundings * _ROUNDING
-    return tuple(np.float32([unit, 4 * unit, 4 * unit, unit * largest_norm]))
+    return tuple(map(np.float32, (unit, 4 * unit, 4 * unit, unit * largest_norm)))

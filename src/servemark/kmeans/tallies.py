@@ -7,12 +7,10 @@ import numpy as np
 from servemark.core.tensors import Array
 from servemark.kmeans import nearest, team
 from servemark.kmeans.kernels import tally
-from servemark.kmeans.kernels.tally import SQUARES, WEIGHT
+from servemark.kmeans.kernels.centroids import add_up
 
 _MEMORY_SHARE = 16
 """The parts' sums may take up this fraction of the data's size."""
-_CANCELLED = 1e-5
-"""A sum that falls to this share of its peak has lost five digits, and is counted afresh."""
 _RECOUNTS = 3
 """One to find a cluster's weight, one its mean, and one to land exactly on duplicate points."""
 _CACHE_LINES_BYTES = 128
@@ -49,32 +47,28 @@ class Tallies:
         rows = clusters + 1 + _CACHE_LINES_BYTES // row_bytes
         self.sums = np.zeros((len(self.edges) - 1, rows, features + 2))
         self.anchors = anchors.copy()
-        self._peaks = np.zeros((clusters, 2))
+        self._peaks = np.zeros((2, clusters))
 
     def recount(self, labels: Array, wanted: Array, anchors: Array) -> None:
         """Counts the `wanted` clusters afresh, around new anchors."""
         self.anchors[wanted] = anchors[wanted]
-        self.sums[:, np.flatnonzero(wanted)] = self._peaks[wanted] = 0
+        self.sums[:, np.flatnonzero(wanted)] = self._peaks[:, wanted] = 0
         arguments = (self._points, self._weights, labels, wanted, self.anchors, self.sums)
         self._workers.run(tally.add_members, self.edges, *arguments)
 
     def read(self, labels: Array) -> Clusters:
         clusters, doubtful = self._add_up()
         for _ in range(_RECOUNTS):
-            if not doubtful.any():
+            if doubtful is None:
                 break
             self.recount(labels, doubtful, clusters.means)
             clusters, doubtful = self._add_up()
         return clusters
 
-    def _add_up(self) -> tuple[Clusters, Array]:
-        totals = self.sums.sum(axis=0)[: len(self.anchors)]
-        offsets, squares, weights = totals[:, :SQUARES], totals[:, SQUARES], totals[:, WEIGHT]
-        if not np.isfinite(squares.sum()):
+    def _add_up(self) -> tuple[Clusters, Array | None]:
+        means, moments = np.empty_like(self.anchors), np.empty_like(self._peaks)
+        doubtful = np.empty(len(means), bool)
+        doubts = add_up(self.sums, self.anchors, self._peaks, means, moments, doubtful)
+        if doubts < 0:
             raise nearest.unusable(self._points)
-        np.maximum(self._peaks, totals[:, SQUARES:], out=self._peaks)
-        least_scatter, least_weight = _CANCELLED * self._peaks.T
-        offsets /= np.where(weights > least_weight, weights, np.inf)[:, None]
-        scatters = squares - weights * np.vecdot(offsets, offsets)
-        doubtful = (scatters < least_scatter) | (weights < least_weight)
-        return Clusters(weights.copy(), self.anchors + offsets, np.maximum(scatters, 0)), doubtful
+        return Clusters(moments[1], means, moments[0]), doubtful if doubts else None

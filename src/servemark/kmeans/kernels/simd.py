@@ -135,20 +135,68 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, types.intp, stored), generate
 
 
+def _indexes(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int) -> list[Any]:
+    first = _address(context, builder, kind, array, at)
+    loaded = (builder.load(builder.gep(first, [_I32(lane)])) for lane in range(lanes))
+    return [context.cast(builder, index, kind.dtype, types.intp) for index in loaded]
+
+
+def _assemble(builder: Any, elements: Sequence[Any]) -> Any:
+    vector = ir.VectorType(elements[0].type, len(elements))(ir.Undefined)
+    for lane, element in enumerate(elements):
+        vector = builder.insert_element(vector, element, _I32(lane))
+    return vector
+
+
 @_instruction
-def gather(_: Any, array: Any, offset: Any, steps: Any) -> Any:
-    """The elements at `offset + steps`."""
-    vector = Vector(array.dtype, steps.lanes)
+def gather(_: Any, array: Any, indexes: Any, at: Any, lanes: Any, stride: Any, offset: Any) -> Any:
+    """`array[indexes[at : at + lanes] * stride + offset]`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        base = _address(context, builder, array, *values[:2])
-        result = context.get_value_type(vector)(ir.Undefined)
-        for lane in map(_I32, range(vector.lanes)):
-            address = builder.gep(base, [builder.extract_element(values[2], lane)])
-            result = builder.insert_element(result, builder.load(address, align=1), lane)
-        return result
+        base = _address(context, builder, array, values[0], values[5])
+        picked = _indexes(context, builder, indexes, *values[1:3], lanes.literal_value)
+        addresses = (builder.gep(base, [builder.mul(index, values[4])]) for index in picked)
+        return _assemble(builder, [builder.load(address, align=1) for address in addresses])
 
-    return vector(array, types.intp, steps), generate
+    vector = Vector(array.dtype, lanes.literal_value)
+    return vector(array, indexes, types.intp, lanes, types.intp, types.intp), generate
+
+
+@_instruction
+def scatter(_: Any, array: Any, indexes: Any, at: Any, vector: Any) -> Any:
+    """`array[indexes[at : at + lanes]] = vector`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        base = _address(context, builder, array, values[0], _I32(0))
+        for lane, index in enumerate(
+            _indexes(context, builder, indexes, *values[1:3], vector.lanes)
+        ):
+            builder.store(
+                builder.extract_element(values[3], _I32(lane)), builder.gep(base, [index])
+            )
+
+    return types.void(array, indexes, types.intp, Vector(array.dtype, vector.lanes)), generate
+
+
+@_instruction
+def keep_rolled(_: Any) -> Any:
+    """No code. LLVM does not unroll a loop that holds this, which would run it out of registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("convergent", "nounwind"))
+
+    return types.void(), generate
+
+
+@_instruction
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """Its position. `bits` must not be zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], _cgutils.true_bit)
+
+    return types.int64(types.int64), generate
 
 
 @_instruction
@@ -203,12 +251,14 @@ def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 
 @_instruction
-def all_less(_: Any, left: Any, right: Any) -> Any:
+def where_less(_: Any, left: Any, right: Any) -> Any:
+    """An integer with a bit set for each lane in which `left < right`."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits = builder.bitcast(_less(builder, left, *values), ir.IntType(left.lanes))
-        return builder.icmp_signed("==", bits, bits.type(-1))
+        return builder.zext(bits, ir.IntType(64))
 
-    return types.boolean(left, left), generate
+    return types.int64(left, left), generate
 
 
 @_instruction

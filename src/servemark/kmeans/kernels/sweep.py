@@ -16,39 +16,69 @@ from servemark.kmeans.kernels import tally, tile
 from servemark.kmeans.kernels.exact import NO_LABEL, squared, weight_of
 from servemark.kmeans.kernels.jit import inlined, kernel
 from servemark.kmeans.kernels.simd import (
-    all_less,
+    Lanes,
     claim,
+    gather,
     if_less,
     item,
+    load,
+    lowest_bit,
     multiply_add,
+    prefetch,
+    scatter,
+    splat,
     sqrt,
     store,
+    view,
+    where_less,
 )
 from servemark.kmeans.kernels.tile import FEW_FEATURES, GROUP, LANES
 
-BLOCK = 2048
+BLOCK = 8192
 """Rows tested against their bounds at a time. The list of those that are due stays in cache."""
 ROUND_DOWN = np.float32(1 - 2**-20)
 TINY = np.float32(1e-30)
 """More than underflow can take from a score or a lead."""
 LONGEST_LEAD = np.float32(1e37)
 FAILED = -1
+FEW_CLOCKS = 4
+"""So few are quicker to choose among than to look up. `clocks` is padded to this length."""
+AHEAD = 4 * LANES
+"""How many listed rows before its turn a row is prefetched."""
+
+
+@inlined
+def _read(clocks: Array, labels: Array, at: int) -> Lanes:
+    """`clocks[labels[at : at + LANES]]`."""
+    if len(clocks) > FEW_CLOCKS:
+        return gather(clocks, labels, at, LANES, 1, 0)
+    label, now = load(labels, at, LANES), view(splat(item(clocks, 0), LANES), np.int32)
+    for cluster in range(1, FEW_CLOCKS):
+        now = if_less(label, cluster, now, view(splat(item(clocks, cluster), LANES), np.int32))
+    return view(now, np.float32)
 
 
 @inlined
 def _due(rows: Array, first: int, last: int, labels: Array, expiry: Array, clocks: Array) -> int:
+    """Lists the rows that cannot be skipped, and returns their number."""
     count = 0
-    if len(clocks):
-        for row in range(first, last):
-            store(rows, count, row)
-            count += not item(expiry, row) > item(clocks, item(labels, row))
-    else:
-        count = last - first
-        for at in range(count):
-            store(rows, at, first + at)
-    # Whole tiles, and one more to look ahead to.
-    for at in range(count, count + 2 * LANES):
-        store(rows, at, last - 1)
+    while len(clocks) and first + 64 <= last:
+        ahead = 0
+        for shift in range(0, 64, LANES):
+            row = first + shift
+            ahead |= where_less(_read(clocks, labels, row), load(expiry, row, LANES)) << shift
+        due = ~ahead
+        while due:
+            store(rows, count, first + lowest_bit(due))
+            due &= due - 1
+            count += 1
+        first += 64
+    for row in range(first, last):
+        store(rows, count + row - first, row)
+    count += last - first
+    # Repeats fill the last tile, and stand in for the rows to prefetch.
+    for at in range(count, count + AHEAD + LANES if count else 0):
+        store(rows, at, item(rows, count - 1))
     return count
 
 
@@ -95,8 +125,7 @@ def sweep(
     features, clusters = points.shape[1], len(centroids)
     per_norm, capped_per_norm, capped_per_score, cap = error
     unscale = np.float32(min(1 / np.float64(scale), 1e30)) * ROUND_DOWN
-    leads, limits, seconds = floats, floats[LANES:], floats[2 * LANES :]
-    scores = floats[3 * LANES :]
+    limits, scores = floats, floats[LANES:]
     block = scores[len(packed) * LANES :]
     row_bytes = features * points.itemsize
     stride = -(-LANES * points.itemsize * GROUP // len(packed))
@@ -110,6 +139,8 @@ def sweep(
         for first in range(edges[part], end, BLOCK):
             count = _due(rows, first, min(first + BLOCK, end), labels, expiry, clocks)
             for at in range(0, count, LANES):
+                for lane in range(LANES):
+                    prefetch(points, item(rows, at + AHEAD + lane) * row_bytes)
                 tile.fill(block, points, rows, at, origin, scale)
                 if features <= FEW_FEATURES:
                     norm = tile.score_directly(scores, block, packed, features)
@@ -124,39 +155,48 @@ def sweep(
                 doubt = multiply_add(second, capped_per_score, norm * capped_per_norm)
                 doubt = multiply_add(norm, per_norm, if_less(doubt, cap, doubt, cap)) + TINY
                 lead = (sqrt(second - doubt) - sqrt(least + doubt)) * unscale - TINY
-                store(leads, 0, if_less(lead, LONGEST_LEAD, lead, LONGEST_LEAD))
+                lead = if_less(lead, LONGEST_LEAD, lead, LONGEST_LEAD)
                 store(found, 0, nearest)
-                limit = least + doubt + doubt
-                if not all_less(limit, second):
-                    store(limits, 0, limit)
-                    store(seconds, 0, second)
-                    for lane in range(min(LANES, count - at)):
-                        if not item(limits, lane) < item(seconds, lane):
-                            row = item(rows, at + lane)
-                            label = _settle(points, row, centroids, scores, lane, limits[lane])
-                            if label == NO_LABEL:
-                                return FAILED
-                            found[lane], leads[lane] = label, -np.inf
+                if not first_pass:
+                    lead = lead + _read(clocks, found, 0)
+                scatter(expiry, rows, at, lead * ROUND_DOWN)
 
-                for lane in range(min(LANES, count - at)):
+                limit, real = least + doubt + doubt, (1 << min(LANES, count - at)) - 1
+                doubtful = real & ~where_less(limit, second)
+                if doubtful:
+                    store(limits, 0, limit)
+                    while doubtful:
+                        lane = lowest_bit(doubtful)
+                        doubtful &= doubtful - 1
+                        row = item(rows, at + lane)
+                        found[lane] = _settle(points, row, centroids, scores, lane, limits[lane])
+                        if found[lane] == NO_LABEL:
+                            return FAILED
+                        expiry[row] = -np.inf
+                    nearest = load(found, 0, LANES)
+
+                moved = real
+                if not first_pass:
+                    before = gather(labels, rows, at, LANES, 1, 0)
+                    moved &= where_less(before, nearest) | where_less(nearest, before)
+                while moved:
+                    lane = lowest_bit(moved)
+                    moved &= moved - 1
                     row, label = item(rows, at + lane), item(found, lane)
-                    now = np.float32(0) if first_pass else item(clocks, label)
-                    store(expiry, row, (now + item(leads, lane)) * ROUND_DOWN)
-                    if first_pass or label != item(labels, row):
-                        if len(sums):
-                            weight = weight_of(weights, row)
-                            tally.add(sums, part, anchors, label, points, row, weight)
-                            if not first_pass:
-                                old = item(labels, row)
-                                tally.add(sums, part, anchors, old, points, row, -weight)
-                        store(labels, row, label)
-                        changed += 1
+                    if len(sums):
+                        weight = weight_of(weights, row)
+                        if not first_pass:
+                            old = item(labels, row)
+                            tally.add(sums, part, anchors, old, points, row, -weight)
+                        tally.add(sums, part, anchors, label, points, row, weight)
+                    store(labels, row, label)
+                    changed += 1
     return changed
 
 
 def scratch(packed: Array) -> tuple[Array, Array, Array]:
     # The tile's features are padded with zeros to a multiple of four.
-    size = (3 + len(packed) + packed.shape[1] + 3) * LANES
+    size = (1 + len(packed) + packed.shape[1] + 3) * LANES
     floats = np.zeros(size + LANES, np.float32)
     aligned = floats[-floats.__array_interface__["data"][0] % 64 // 4 :]
-    return np.empty(BLOCK + 2 * LANES, np.int64), np.empty(LANES, np.int32), aligned
+    return np.empty(BLOCK + AHEAD + LANES, np.int64), np.empty(LANES, np.int32), aligned

@@ -11,8 +11,6 @@ from servemark.kmeans.kernels.exact import WIDTH, doubles, weight_of
 from servemark.kmeans.kernels.jit import inlined, kernel
 from servemark.kmeans.kernels.simd import claim, item, load, multiply_add, splat, store, total
 
-SQUARES, WEIGHT = -2, -1
-
 
 @inlined
 def add(

@@ -14,6 +14,7 @@ from servemark.kmeans.kernels.simd import (
     gather,
     if_less,
     item,
+    keep_rolled,
     load,
     multiply_add,
     prefetch,
@@ -27,8 +28,8 @@ LANES = 16
 FEW_FEATURES = 4
 GROUP = 5
 """Centroids per step of the product. With AVX2 that is ten sums, enough to hide their latency."""
-SEGMENT = 64
-"""Features per step of the product: 4 kB of the tile, and a short sum with a small error."""
+SEGMENT = 128
+"""Features per step of the product: 8 kB of the tile, and a short sum with a small error."""
 FAR = 3e38
 """The second-best score where there is only one centroid."""
 
@@ -43,9 +44,9 @@ def fill(tile: Array, points: Array, rows: Array, at: int, origin: Array, scale:
     """Moves `points[rows[at : at + LANES]]` to the origin, scales them and turns them on end."""
     features = points.shape[1]
     if features < 8:
-        starts = load(rows, at, LANES) * features
         for f in range(features):
-            column = (gather(points, f, starts) - item(origin, f)) * scale
+            keep_rolled()
+            column = (gather(points, rows, at, LANES, features, f) - item(origin, f)) * scale
             store(tile, f * LANES, convert(column, np.float32))
         return
     for half in range(0, LANES, 8):
@@ -87,6 +88,7 @@ def score_directly(scores: Array, tile: Array, centroids: Array, features: int) 
     """Sums of squared differences, for few features. Returns the rows' squared norms."""
     x, y, z, w = _four(tile, 0)
     for cluster in range(len(centroids)):
+        keep_rolled()
         at = cluster * FEW_FEATURES
         dx, dy = x - item(centroids, at), y - item(centroids, at + 1)
         score = multiply_add(dx, dx, dy * dy)
@@ -114,6 +116,7 @@ def score_by_product(
         last = min(first + SEGMENT, features)
         own = zero
         for f in range(first, last, 4):
+            keep_rolled()
             x, y, z, w = _four(tile, f)
             own = own + (multiply_add(x, x, y * y) + multiply_add(z, z, w * w))
         norm = norm + own
@@ -121,6 +124,7 @@ def score_by_product(
             a = b = c = d = e = own
             at = cluster * features
             for f in range(first, last):
+                keep_rolled()
                 x = load(tile, f * LANES, LANES)
                 a = multiply_add(x, item(doubled, at + f), a)
                 b = multiply_add(x, item(doubled, at + features + f), b)
@@ -147,6 +151,7 @@ def two_least(scores: Array, clusters: int) -> tuple[Lanes, Lanes, Lanes]:
     second = view(splat(np.float32(FAR), LANES), np.int32)
     nearest = index = splat(np.int32(0), LANES)
     for cluster in range(clusters):
+        keep_rolled()
         score = view(load(scores, cluster * LANES, LANES), np.int32)
         nearest = if_less(score, least, index, nearest)
         loser = if_less(score, least, least, score)
