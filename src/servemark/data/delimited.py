@@ -64,7 +64,7 @@ def _head(path: Path, text: str, separator: str) -> Rows:
 
 
 def _usual_width(rows: Rows) -> tuple[int, int]:
-    """The commonest number of cells, and how many rows have it. Titles come first, and lose ties."""
+    """The commonest number of cells, and how many rows have it. Earlier rows lose a tie."""
     widths = Counter(len(row) for row in reversed(rows) if any(row))
     return widths.most_common(1)[0] if widths else (0, 0)
 

@@ -1,11 +1,11 @@
 """A model that costs next to nothing, so that a trial measures the protocol and the stack alone."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 
 from servemark.core.tensors import Signature, Tensors, TensorSpec
+from servemark.models.functions import Function
 from servemark.models.model import Model
 from servemark.servers import checksum
 
@@ -19,7 +19,7 @@ def built_in() -> Model:
         "checksum",
         "checksum-1",
         _SIGNATURE,
-        {"function": _to_function},
+        {"function": Function(Path(checksum.__file__).parent, "checksum", "predict").export},
         sample=_sample,
         reference=lambda inputs: [{"checksum": checksum.predict(it["values"])} for it in inputs],
         compare=_compare,
@@ -33,10 +33,3 @@ def _sample(rows: int, seed: int) -> Tensors:
 def _compare(_inputs: Tensors, expected: Tensors, actual: Tensors) -> str | None:
     right, given = expected["checksum"][0], actual["checksum"][0]
     return None if right == given else f"the checksum is {right}, but the server said {given}"
-
-
-def _to_function(folder: Path) -> Path:
-    source = Path(checksum.__file__)
-    where = {"folder": str(source.parent), "module": source.stem, "function": "predict"}
-    (folder / "function.json").write_text(json.dumps(where))
-    return folder / "function.json"

@@ -9,10 +9,12 @@ import numpy as np
 
 from servemark.core.tensors import Array, Signature, Tensors, TensorSpec
 from servemark.kmeans import blobs, distances, model_file
+from servemark.models import exporting, local
 from servemark.models.model import Model
 
 NEAR_TIE = 1e-6
 """Libraries round differently, so a centroid this close to the nearest is as good an answer."""
+_GRAPHS = ("onnx", "torchscript", "savedmodel")
 
 
 def built_in() -> Model:
@@ -31,7 +33,11 @@ def of_centroids(name: str, centroids: Array) -> Model:
             (TensorSpec("features", "float64", (-1, centroids.shape[1])),),
             (TensorSpec("cluster_index", "int32", (-1,)),),
         ),
-        {"centroids": partial(_to_centroids, centroids), "joblib": partial(_to_joblib, centroids)},
+        {
+            "centroids": partial(_to_centroids, centroids),
+            "joblib": partial(_to_joblib, centroids),
+            **{kind: partial(_to_graph, kind, centroids) for kind in _GRAPHS},
+        },
         sample=lambda rows, seed: {"features": blobs.around(centroids, rows, seed)},
         reference=lambda inputs: [
             {"cluster_index": distances.nearest(tensors["features"], centroids)[0]}
@@ -39,6 +45,7 @@ def of_centroids(name: str, centroids: Array) -> Model:
         ],
         compare=partial(_compare, centroids),
         finite_only=True,
+        requirements=(local.pinned("scikit-learn"),),
     )
 
 
@@ -69,3 +76,8 @@ def _to_joblib(centroids: Array, folder: Path) -> Path:
     estimator.cluster_centers_ = centroids.copy()
     joblib.dump(estimator, folder / "model.joblib")
     return folder / "model.joblib"
+
+
+def _to_graph(kind: str, centroids: Array, folder: Path) -> Path:
+    np.save(folder / "centroids.npy", centroids)
+    return exporting.export("centroids", kind, folder / "centroids.npy", folder)

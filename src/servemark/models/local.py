@@ -39,6 +39,11 @@ def _installed(specifier: str) -> bool:
     return not (wanted.url or wanted.extras) and wanted.specifier.contains(version, True)
 
 
+def pinned(package: str) -> str:
+    """The requirement for the very version that is installed here."""
+    return f"{package}=={importlib.metadata.version(package)}"
+
+
 def python_for(runtime: str, requirements: Sequence[str] = ()) -> Path:
     if runs_here(runtime, requirements):
         return Path(sys.executable)

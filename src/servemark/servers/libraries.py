@@ -5,7 +5,6 @@ import importlib.util
 import inspect
 import json
 import sys
-import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -128,10 +127,6 @@ def _unzipped(output: Any) -> Any:
 
 
 def _torch(config: Config) -> Loaded:
-    if not zipfile.is_zipfile(config.artifact) or not any(
-        name.endswith("/constants.pkl") for name in zipfile.ZipFile(config.artifact).namelist()
-    ):
-        raise ValueError("it is not TorchScript; save it with torch.jit.script(model).save(FILE)")
     import torch
 
     if config.device == "cuda" and not torch.cuda.is_available():

@@ -31,17 +31,19 @@ def load(config: Config) -> Predict:
 
     def predict(tensors: Tensors) -> Tensors:
         result = call(check(tensors))
-        if isinstance(result, np.ndarray):
-            result = (result,)
-        elif hasattr(result, "columns") or isinstance(result, Mapping):
-            named = {str(name): value for name, value in result.items()}
+        if type(result) is not np.ndarray and (named := by_name(result)):
             return {name: convert(named[name]) for name, convert in outputs.items()}
-        elif not isinstance(result, tuple):
-            result = (result,)
-        pairs = zip(outputs.items(), result, strict=True)
+        pairs = zip(outputs.items(), result if isinstance(result, tuple) else [result], strict=True)
         return {name: convert(value) for (name, convert), value in pairs}
 
     return predict
+
+
+def by_name(result: Any) -> dict[str, Any] | None:
+    """The outputs of a mapping or a data frame."""
+    if isinstance(result, Mapping) or hasattr(result, "columns"):
+        return {str(name): value for name, value in result.items()}
+    return None
 
 
 def _decoding(call: Callable[[Tensors], Any], side: int) -> Callable[[Tensors], Any]:
