@@ -1,7 +1,5 @@
 """NumPy and Parquet files. What they would unpack to is checked before they are unpacked."""
 
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +34,7 @@ def read_numpy(path: Path) -> Table | dict[str, Array]:
             arrays = {name: loaded[name] for name in loaded.files}
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # NumPy lets through whatever its parsers raise.
         raise InputError(
             f"{path} is not a NumPy file of numbers or text ({str(error).split('.')[0][:120]}). "
             "Save it again with numpy.save; give text as array.astype(str)."
