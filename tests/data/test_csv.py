@@ -69,6 +69,19 @@ def test_a_single_column(tmp_path, text):
     assert (matrix.tolist(), names) == ([[1.5], [2]], ("x",))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"1,234.5","2,000"\n-0.25,"1,000,000"\n',
+        "1.234,5;2.000\n-0,25;1.000.000\n",
+        "1\xa0234,5;2 000\n-0,25;1\u202f000\u202f000\n",
+        "1'234.5;2'000\n-0.25;1'000'000\n",
+    ],
+)
+def test_thousands_are_read_where_the_file_shows_which_mark_is_which(tmp_path, text):
+    assert read(tmp_path, text)[0].tolist() == [[1234.5, 2000], [-0.25, 1e6]]
+
+
 def test_columns_are_picked_by_name_in_any_case_or_by_number(tmp_path):
     matrix, names = read(tmp_path, "Name,Petal Width,Y\nrose,1,2\nlily,3,4\n", ["3", "petal_width"])
     assert (matrix.tolist(), names) == ([[2, 1], [4, 3]], ("Y", "Petal Width"))
@@ -91,7 +104,9 @@ def test_columns_are_picked_by_name_in_any_case_or_by_number(tmp_path):
         ("x\n1,5\n2,5\n", (), "two numbers, or one with a decimal comma"),
         ('x,y\n"1,234",2\n', (), "decimals or thousands"),
         ("x;y\n1,5;1.234\n", (), "row 2, column 'y' holds '1.234'"),
-        ("x;y\n1.234,5;2\n", (), "row 2, column 'x' holds '1.234,5'"),
+        ("x;y\n1,5;2.25\n", (), "row 2, column 'y' holds '2.25'"),
+        ("x;y\n1,234;2.25\n", (), "row 2, column 'x' holds '1,234'"),
+        ("x;y\n1,5;24.12.2025\n", (), "row 2, column 'y' holds '24.12.2025'"),
         ("x,y\n", (), "no rows of data"),
         ("", (), "holds no rows"),
         ("x,y\n1,2\n".encode("utf-16"), (), "Save it as UTF-8"),

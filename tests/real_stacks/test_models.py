@@ -56,20 +56,24 @@ def test_kmeans_gives_the_reference_clusters(runtime, tmp_path):
         assert given["cluster_index"].tolist() == right["cluster_index"].tolist()
 
 
-def test_resnet_is_the_model_that_timm_loads(tmp_path):
-    model = open_model("resnet18")
-    inputs = model.sample(4, 0)
-    np.save(tmp_path / "pixels.npy", inputs["pixels"])
+def test_resnet_is_the_model_that_timm_loads(photos, tmp_path):
+    for index in range(2):
+        (tmp_path / f"{index}.jpg").write_bytes(photos[index])
     code = """
 import numpy, timm, torch
+from PIL import Image
 model = timm.create_model(f"hf-hub:{sys.argv[1]}", pretrained=True).eval()
-mean, std = (torch.tensor(model.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-pixels = torch.from_numpy(numpy.load(f"{sys.argv[2]}/pixels.npy"))
-numpy.save(f"{sys.argv[2]}/logits.npy", model((pixels - mean) / std).detach().numpy())
+config = timm.data.resolve_model_data_config(model) | {"crop_pct": 1.0}
+prepare = timm.data.create_transform(**config)
+images = [Image.open(f"{sys.argv[2]}/{index}.jpg").crop((106, 0, 533, 427)) for index in range(2)]
+logits = model(torch.stack([prepare(image) for image in images]))
+numpy.save(f"{sys.argv[2]}/logits.npy", logits.detach().numpy())
 """
     run(["torch"], ["timm==1.0.32"], code, resnet.REPOSITORY, tmp_path)
-    [ours] = model.reference([inputs])
-    np.testing.assert_allclose(ours["logits"], np.load(tmp_path / "logits.npy"), atol=1e-3)
+    model = open_model("resnet18")
+    for variant in (model, model.as_image):
+        [ours] = variant.reference([read_dataset(tmp_path, variant.signature).tensors])
+        np.testing.assert_allclose(ours["logits"], np.load(tmp_path / "logits.npy"), atol=1e-3)
 
 
 @pytest.mark.parametrize("runtime", ["torch", "tensorflow"])
@@ -85,11 +89,6 @@ def test_resnet_answers_alike_in_every_runtime(runtime, payload, photos, tmp_pat
         assert model.compare(sent, right, given) is None
         assert np.array_equal(right["logits"].argmax(1), given["logits"].argmax(1))
     assert model.compare({}, answers[0], {"logits": answers[1]["logits"][:1]})
-
-
-def test_resnet_knows_a_daisy(photos):
-    [answer] = open_model("resnet18").as_image.reference([{"image": photos[1:2]}])
-    assert 985 in answer["logits"][0].argsort()[-3:]
 
 
 def test_a_users_torchscript_takes_its_signature_from_the_data(tmp_path):

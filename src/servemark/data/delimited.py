@@ -16,7 +16,8 @@ import pyarrow.csv
 
 from servemark.core import files, limits
 from servemark.core.errors import InputError
-from servemark.data.table import NUMBER, Table
+from servemark.data import notation
+from servemark.data.table import Table
 
 MAX_BYTES = 1024 * limits.MIB
 MAX_COLUMNS = 100_000
@@ -24,7 +25,9 @@ _HEAD_ROWS = 200
 _HEAD_CHARACTERS = 8 * limits.MIB
 _SEPARATORS = "\t;|,"
 """Where two fit equally well, the earlier wins: `1,5;2,5` is two numbers."""
-_VALUE = re.compile(rf"{NUMBER}|^([-+]?(nan|inf|infinity)|#?n/?a|null|true|false)$", re.IGNORECASE)
+_VALUE = re.compile(
+    rf"{notation.ANY}|^([-+]?(nan|inf|infinity)|#?n/?a|null|true|false)$", re.IGNORECASE
+)
 
 Rows = list[list[str]]
 

@@ -1,5 +1,6 @@
 """Columns of cells, from any kind of file, and their conversion to numbers and text."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,11 @@ import pyarrow.compute as pc
 
 from servemark.core.errors import InputError, unknown
 from servemark.core.tensors import Array
+from servemark.data import notation
 
 LARGEST_VALUE = 1e150
 """Beyond this, a square overflows."""
-NUMBER = r"^[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"  # noqa: RUF001
-_MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+_NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Table:
     row_numbers: Array
     """As the user's editor counts them."""
     decimal_comma: bool = False
-    """Whether a comma in a number is known not to separate thousands."""
+    """Whether the file is of a kind in which 1,234 is a fraction, unless other cells disagree."""
 
     def label(self, column: int) -> str:
         name = self.names[column] if self.names else ""
@@ -57,7 +58,9 @@ class Table:
         if not pa.types.is_string(cells.type):
             return False
         filled = cells.filter(pc.not_equal(cells, ""))
-        numeric = pc.match_substring_regex(filled, f"{NUMBER}|^(true|false)$", ignore_case=True)
+        numeric = pc.match_substring_regex(
+            filled, f"{notation.ANY}|^(true|false)$", ignore_case=True
+        )
         return bool(2 * (pc.sum(numeric).as_py() or 0) < len(filled))
 
     def text(self, column: int) -> Array:
@@ -68,17 +71,17 @@ class Table:
 
     def numbers(self, columns: Sequence[int], whole: bool = False) -> Array:
         """A matrix of float64, or with `whole` of int64 if the cells allow, to keep every digit."""
-        commas = self._uses_decimal_commas(columns)
-        parts = [self._numbers(column, commas, whole) for column in columns]
-        return np.stack(parts, axis=1)
+        cells = {column: _as_numbers(self.columns[column], whole) for column in columns}
+        texts = [column for column in columns if pa.types.is_string(self.columns[column].type)]
+        if any(pa.types.is_string(it.type) for it in cells.values()):
+            marks = notation.detect([self.columns[it] for it in texts], self.decimal_comma)
+            cells |= {column: self._parse(column, marks, whole) for column in texts}
+        return np.stack([self._values(it, cells[it], whole) for it in columns], axis=1)
 
-    def _numbers(self, column: int, commas: bool, whole: bool) -> Array:
-        cells = self.columns[column]
+    def _values(self, column: int, cells: Any, whole: bool) -> Array:
         if cells.null_count:
             self._refuse(column, cells.is_null(), "")
-        if pa.types.is_string(cells.type):
-            cells = self._parse(column, commas, whole)
-        elif pa.types.is_temporal(cells.type) or pa.types.is_binary(cells.type):
+        if not any(is_kind(cells.type) for is_kind in _NUMERIC):
             self._refuse(column, cells.is_valid(), "which is not a number")
         if whole and pa.types.is_integer(cells.type):
             integers: Array = cells.to_numpy(zero_copy_only=False).astype(np.int64)
@@ -87,41 +90,19 @@ class Table:
         self._refuse(column, ~(abs(values) <= LARGEST_VALUE), "which is not a usable number")
         return values
 
-    def _parse(self, column: int, commas: bool, whole: bool) -> Any:
+    def _parse(self, column: int, marks: notation.Marks, whole: bool) -> Any:
         cells = self.columns[column]
-        if commas:
-            why = "which has a point, where other numbers have decimal commas"
-            self._refuse(column, pc.match_substring_regex(cells, r"^\S?[\d.,]*\.[\d.,]*$"), why)
-            cells = pc.replace_substring(cells, ",", ".")
-        for kind in (pa.int64(), pa.float64()) if whole else (pa.float64(),):
-            try:
-                return cells.cast(kind)
-            except pa.ArrowInvalid:
-                continue
+        self._refuse(column, cells.is_null(), "")
         lower = pc.utf8_lower(cells)
         if pc.all(pc.is_in(lower, pa.array(["true", "false"]))).as_py():
             return pc.equal(lower, "true")
-        wrong = pc.invert(pc.match_substring_regex(cells, NUMBER))
-        self._refuse(column, wrong, "which is not a number")
-        return pc.replace_substring(cells, "\N{MINUS SIGN}", "-").cast(pa.float64())
-
-    def _uses_decimal_commas(self, columns: Sequence[int]) -> bool:
-        doubtful = None
-        for column in columns:
-            cells = self.columns[column]
-            if not pa.types.is_string(cells.type):
-                continue
-            with_comma = cells.filter(pc.match_substring(cells, ","))
-            numbers = with_comma.filter(pc.match_substring_regex(with_comma, NUMBER))
-            if len(numbers):
-                grouped = pc.all(pc.match_substring_regex(numbers, _MAYBE_THOUSANDS)).as_py()
-                if self.decimal_comma or not grouped:
-                    return True
-                doubtful = column if doubtful is None else doubtful
-        if doubtful is not None:
-            marked = pc.match_substring_regex(self.columns[doubtful], _MAYBE_THOUSANDS)
-            self._refuse(doubtful, marked, "whose comma could mark decimals or thousands")
-        return False
+        self._refuse(column, *notation.doubtful(cells, marks))
+        plain = notation.to_plain(cells, marks)
+        parsed = _as_numbers(plain, whole)
+        if pa.types.is_string(parsed.type):
+            wrong = pc.invert(pc.match_substring_regex(plain, notation.PLAIN))
+            self._refuse(column, wrong, "which is not a number")
+        return parsed
 
     def _refuse(self, column: int, wrong: Any, why: str) -> None:
         """Names the first cell that is marked as wrong, if there is one."""
@@ -137,6 +118,17 @@ class Table:
             f"{place} holds {str(cell)[:40]!r}, {why}. Write it as a plain finite number such as "
             "1234.5, or leave the row or the column out."
         )
+
+
+def _as_numbers(cells: Any, whole: bool) -> Any:
+    """Text that is not all plain numbers stays as it is."""
+    if pa.types.is_string(cells.type):
+        for kind in (pa.int64(), pa.float64()) if whole else (pa.float64(),):
+            # A failing cast goes on to the last cell, and slowly, so the first few are tried alone.
+            with contextlib.suppress(pa.ArrowInvalid):
+                cells[:100].cast(kind)
+                return cells.cast(kind)
+    return cells
 
 
 def _loosely(name: str) -> str:
