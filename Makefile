@@ -3,17 +3,23 @@ BIN := .venv/bin
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml) \
 	src/servemark/protos/clustering.proto
 
-.PHONY: setup demo test lint pins
+.PHONY: setup demo test test-stacks lint bench pins
 
 setup: .venv/.built
 
 demo: setup
+	$(BIN)/servemark run protocols --quick
 	$(BIN)/servemark run kmeans --quick
 
 test: setup
 	scripts/need-browser.sh
 	cargo test --release --locked -p servemark-engine
 	$(BIN)/pytest
+
+# The real frameworks and models. The first run downloads several gigabytes, and caches them.
+test-stacks: setup
+	command -v java >/dev/null || scripts/apt-install.sh default-jre-headless
+	$(BIN)/pytest tests/real_stacks --timeout 2400
 
 lint: setup
 	$(BIN)/ruff check .
@@ -22,6 +28,11 @@ lint: setup
 	$(BIN)/lint-imports
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+
+# Build or run nothing else meanwhile. Takes about 20 minutes.
+bench: setup
+	scripts/need-load-tools.sh
+	PATH="$(CURDIR)/$(BIN):$$PATH:/usr/sbin" python -m benchmarks
 
 # After changing the dependencies in pyproject.toml.
 pins:

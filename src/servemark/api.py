@@ -55,12 +55,18 @@ def run(
     out: File | None = None,
     quick: bool = False,
     model: File | None = None,
+    requirements: str | Sequence[str] = (),
     data: File | None = None,
     stack: str | Sequence[str] = (),
     protocol: str | Sequence[str] = (),
     concurrency: int | Sequence[int] = (),
+    batch: int | Sequence[int] = (),
     duration: Duration | None = None,
     repeat: int | None = None,
+    slo: str | None = None,
+    target_rate: float | None = None,
+    core_hour_price: float | None = None,
+    scheduler: str | None = None,
     quiet: bool = False,
 ) -> Results:
     """Runs an experiment, built in or from a TOML file, and writes its report into `out`.
@@ -80,10 +86,15 @@ def run(
         concurrency=_many(concurrency),
         duration=duration,
         repeat=repeat,
+        slo=slo,
+        target_rate=target_rate,
+        core_hour_price=core_hour_price,
+        requirements=_many(requirements),
+        batch=_many(batch),
     )
     plan = make_plan(None if experiment is None else str(experiment), options)
     folder = _path(out) or results.new_folder(plan.experiment.name)
-    run_experiment(plan, folder, quiet)
+    run_experiment(plan, folder, quiet, scheduler)
     results.write_html(folder, results.overview(folder))
     return open_results(folder)
 
@@ -115,6 +126,9 @@ def load(
     cert: File | None = None,
     key: File | None = None,
     insecure: bool = False,
+    pid: int | None = None,
+    prometheus: str | None = None,
+    scheduler: str | None = None,
     out: File | None = None,
     quiet: bool = True,
 ) -> dict[str, Any]:
@@ -125,11 +139,22 @@ def load(
     from servemark.analysis.summary import summarise
     from servemark.core.wire import Tls
     from servemark.loading import session
+    from servemark.loading.shape import make_load
     from servemark.loading.target import Target, prepare
+    from servemark.runner import usage
 
-    shape = session.make_load(
-        *(concurrency, rate, arrivals, duration, requests, warmup, timeout),
-        *(connections, threads, max_in_flight, seed),
+    shape = make_load(
+        concurrency=concurrency,
+        rate=rate,
+        arrivals=arrivals,
+        duration=duration,
+        requests=requests,
+        warmup=warmup,
+        timeout=timeout,
+        connections=connections,
+        threads=threads,
+        max_in_flight=max_in_flight,
+        seed=seed,
     )
     bodies: list[File | bytes] = _many(body)
     target = Target(
@@ -145,5 +170,6 @@ def load(
         _path(data),
         batch,
     )
-    outcome = session.run_load(prepare(target), shape, _path(out), quiet)
-    return summarise(outcome.measurements, shape)
+    sampler = usage.of_running(pid, prometheus, target.tls)
+    outcome = session.run_load(prepare(target), shape, _path(out), scheduler, sampler, quiet)
+    return summarise(outcome.measurements, shape, outcome.usage)

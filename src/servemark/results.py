@@ -2,12 +2,14 @@
 
 import itertools
 import re
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
 from servemark import store
 from servemark.analysis.overview import Overview, analyse
-from servemark.core import files
+from servemark.core import files, limits
+from servemark.core.errors import InputError
 from servemark.report import html
 from servemark.report.compose import compose
 
@@ -18,8 +20,21 @@ def new_folder(name: str) -> Path:
     return next(folder for folder in candidates if not folder.exists())
 
 
-def overview(folder: Path) -> Overview:
-    return analyse(store.read(folder))
+def overview(
+    folder: Path, target_rate: float | None = None, core_hour_price: float | None = None
+) -> Overview:
+    """The rate and the price change no measurement, so a report may be asked for with others."""
+    run = store.read(folder)
+    sizing = run.experiment.sizing
+    if (target_rate, core_hour_price) != (None, None) and not run.experiment.objective:
+        raise InputError("a target rate or a price needs a run that was made with --slo.")
+    if target_rate is not None:
+        limits.within("--target-rate", target_rate, 0.001, limits.RATE)
+        sizing = replace(sizing, target_rate=target_rate)
+    if core_hour_price is not None:
+        limits.within("--core-hour-price", core_hour_price, 0, 1e9)
+        sizing = replace(sizing, core_hour_price=core_hour_price)
+    return analyse(replace(run, experiment=replace(run.experiment, sizing=sizing)))
 
 
 def write_html(folder: Path, analysed: Overview) -> Path:

@@ -13,6 +13,14 @@ impl Run {
         py.detach(|| servemark_engine::Run::start(plan)).map(Self).map_err(PyValueError::new_err)
     }
 
+    fn connected(&self) -> bool {
+        self.0.connected()
+    }
+
+    fn release(&self) {
+        self.0.release();
+    }
+
     fn elapsed_ns(&self) -> Option<u64> {
         self.0.elapsed_ns()
     }

@@ -12,6 +12,8 @@ pub struct Plan {
     /// Indexes into `requests`, cycled.
     pub order: Vec<usize>,
     pub lanes: Vec<Share>,
+    /// Once connected, wait for `Run::release`: several generators then start together.
+    pub hold: bool,
     pub warmup_ns: u64,
     pub duration_ns: Option<u64>,
     pub timeout_ns: u64,

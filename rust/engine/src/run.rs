@@ -71,6 +71,14 @@ impl Run {
         Ok(Self { threads: (0..threads).map(spawn).collect(), shared })
     }
 
+    pub fn connected(&self) -> bool {
+        self.shared.connecting.load(Ordering::SeqCst) == 0 && !self.shared.stopped()
+    }
+
+    pub fn release(&self) {
+        self.shared.started.get_or_init(Instant::now);
+    }
+
     /// Time since the clock started, warm-up included; `None` while connecting.
     pub fn elapsed_ns(&self) -> Option<u64> {
         self.shared.started.get().map(|&start| Clock(start).now())
@@ -179,7 +187,7 @@ impl Worker<'_> {
             }
         }
         self.lanes.iter_mut().for_each(|lane| lane.pool.start());
-        if self.shared.connecting.fetch_sub(1, Ordering::SeqCst) == 1 {
+        if self.shared.connecting.fetch_sub(1, Ordering::SeqCst) == 1 && !self.shared.plan.hold {
             self.shared.started.get_or_init(Instant::now);
         }
         while self.shared.started.get().is_none() && !self.shared.stopped() {

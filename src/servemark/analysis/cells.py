@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
-from servemark.analysis import flags, summary
+from servemark.analysis import flags, resources, summary
 from servemark.analysis.intervals import Estimate, estimate
 from servemark.core.measurement import Measurement, merge
-from servemark.core.records import Run, Setup, Trial
+from servemark.core.records import Run, Setup, Study, Trial
 from servemark.core.training import Training, TrainingSetup
+from servemark.core.units import plural
+
+FEWEST_FOR_MEDIAN = 7
+BUSY_CONCURRENCY = 16
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ class Cell:
     def values(self, figure: str) -> list[float]:
         return [reading.figures[figure] for reading in self.counted if figure in reading.figures]
 
+    def centre(self, figure: str) -> float:
+        """Zero if no trial has the figure."""
+        return estimate(self.values(figure) or [0]).value
+
     def estimate(self, figure: str) -> Estimate | None:
         values = self.values(figure)
         return estimate(values) if values else None
@@ -80,33 +86,40 @@ class TrainingCell:
         return next((result for result in self.results if result.status == "ok"), self.results[0])
 
 
-def _usage(trial: Trial, seen: Measurement) -> dict[str, float]:
-    inside = [sample for sample in trial.usage if 0 <= sample.at_s <= seen.window_s]
-    if len(inside) < 2:
-        return {}
-    at_s, cpu_s, _ = np.array(trial.usage).T
-    begin, end = max(0, at_s[0]), min(seen.window_s, at_s[-1])
-    cores = float(max(0, np.diff(np.interp([begin, end], at_s, cpu_s))[0]) / (end - begin))
-    figures = {"cpu_cores": cores, "peak_rss_bytes": max(sample.rss_bytes for sample in inside)}
-    if seen.throughput_rps:
-        figures["cpu_ms_per_request"] = 1000 * cores / seen.throughput_rps
-    return figures
-
-
-def read(trial: Trial) -> Reading:
-    seen, figures = merge(trial.measurements), {}
+def _figures(trial: Trial, seen: Measurement) -> dict[str, float]:
+    known: dict[str, float | None] = {
+        name: getattr(trial, name) for name in ("ready_s", "first_ms", "model_ms", "cache_hit_rate")
+    }
+    if trial.capacity:
+        known["capacity_rps"] = trial.capacity.rps or 0
     if trial.measurements:
-        latencies = summary.latency_ms(seen.latency).items()
-        figures = {name: ms for name, ms in latencies if ms is not None}
-        figures |= {"throughput_rps": seen.throughput_rps, **_usage(trial, seen)}
-    return Reading(trial, seen, tuple(flags.of_trial(trial, seen)), figures)
+        known |= summary.latency_ms(seen.latency) | resources.figures(trial.usage, seen)
+        known["throughput_rps"] = seen.throughput_rps
+    if trial.setup.study == "repeats" and len(seen.latency_by_group) == 2:
+        for name, group in zip(("fresh_ms", "repeated_ms"), seen.latency_by_group, strict=True):
+            known[name] = group.percentile_ms(50) if group.count >= FEWEST_FOR_MEDIAN else None
+    return {name: value for name, value in known.items() if value is not None}
+
+
+def _repeat_speedup(trial: Trial, figures: dict[str, float]) -> float:
+    if "fresh_ms" in figures and "repeated_ms" in figures:
+        return figures["fresh_ms"] / figures["repeated_ms"]
+    return trial.repeat_speedup or 1
 
 
 def serving_cells(run: Run) -> list[Cell]:
     """In the experiment's order, not the shuffled one in which they ran."""
+    trials = sorted(run.trials, key=lambda trial: trial.repetition)
+    measured = [(t, seen, _figures(t, seen)) for t in trials for seen in [merge(t.measurements)]]
+    caching = {
+        trial.setup.deployment
+        for trial, _, figures in measured
+        if _repeat_speedup(trial, figures) >= flags.CACHE_SPEEDUP
+    }
     grouped: dict[Setup, list[Reading]] = {setup: [] for setup in run.experiment.setups}
-    for trial in sorted(run.trials, key=lambda trial: trial.repetition):
-        grouped.setdefault(trial.setup, []).append(read(trial))
+    for trial, seen, figures in measured:
+        raised = flags.of_trial(trial, seen, trial.setup.deployment in caching)
+        grouped.setdefault(trial.setup, []).append(Reading(trial, seen, tuple(raised), figures))
     wrong = {
         setup.deployment
         for setup, readings in grouped.items()
@@ -117,6 +130,10 @@ def serving_cells(run: Run) -> list[Cell]:
         for setup, readings in grouped.items()
         if readings
     ]
+
+
+def of_study(cells: Sequence[Cell], study: Study) -> list[Cell]:
+    return [cell for cell in cells if cell.setup.study == study]
 
 
 def training_cells(run: Run) -> list[TrainingCell]:
@@ -131,8 +148,8 @@ def by_payload(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
     groups = defaultdict(list)
     for cell in cells:
         setup = cell.setup
-        noun = "image" if setup.payload == "image" else "row"
-        groups[f"{setup.batch:,} {noun}{'s' * (setup.batch != 1)} per request"].append(cell)
+        noun = "image file" if setup.payload == "image" else "row"
+        groups[f"{plural(setup.batch, noun)} per request"].append(cell)
     return groups
 
 
@@ -140,3 +157,11 @@ def labels(cells: Sequence[Cell]) -> dict[Setup, str]:
     """What to call each contestant: the protocol is named only where there are several."""
     several = len({cell.setup.protocol for cell in cells}) > 1
     return {c.setup: f"{c.name}, {c.setup.protocol}" if several else c.name for c in cells}
+
+
+def at_reference_load(cells: Sequence[Cell]) -> list[Cell]:
+    """The cells at the first load that keeps a server busy, or else at the last."""
+    loads = [cell.setup.load for cell in cells]
+    busy = (load for load in loads if load.rate or (load.concurrency or 0) >= BUSY_CONCURRENCY)
+    chosen = next(busy, loads[-1]).label
+    return [cell for cell in cells if cell.setup.load.label == chosen]

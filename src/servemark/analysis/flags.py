@@ -21,16 +21,19 @@ ADVICE = {
     "of connections or the server's limit on streams. Use more connections.",
     "partly-verified": "The replies were too varied to keep them all, so only some were checked. "
     "Remove what changes in each reply, such as an id or a time.",
+    "cached-inputs": "The server answers a repeated input much faster, and this trial cycled a small "
+    "pool of inputs, so it mostly measured a cache. See servemark run caching.",
     "incomplete": "The load ended early, so the figures cover only part of it. Run it again.",
 }
 
 BUSY_SHARE = 0.9
+CACHE_SPEEDUP = 1.5
 UNSTABLE_SPREAD = 0.2
 SAMPLES_FOR_P99 = 459
 """The fewest for which even the slowest bounds p99, with 99% confidence: 0.99 ** 459 < 0.01."""
 
 
-def _generator_bound(seen: Measurement) -> bool:
+def generator_bound(seen: Measurement) -> bool:
     if seen.busy_share >= BUSY_SHARE:
         return True
     # A starved generator is not busy but late. That matters when it is a fair part of the latency.
@@ -40,17 +43,21 @@ def _generator_bound(seen: Measurement) -> bool:
     return bool(latency.count) and (late_on_average or (late_in_the_tail and lag.count >= 100))
 
 
-def _overloaded(seen: Measurement) -> bool:
-    kinds = seen.failed_by_kind
-    if kinds.get("rejected", 0) + kinds.get("timeout", 0) > 0.01 * seen.sent:
-        return True
+def falls_behind(seen: Measurement) -> bool:
+    """Whether a queue built up under an open loop."""
     if seen.offered_rps is None or not seen.ok:
         return False
     offered = seen.offered_rps * seen.window_s
     # A server that keeps up still has about one latency's worth of requests in hand at the end.
     in_hand = 2 * seen.offered_rps * seen.latency.percentile_ms(10) / 1000 + 5
     backlog = offered - seen.ok_in_window - seen.wrong - seen.failed
-    return seen.unsent > 0.001 * offered or backlog > in_hand + 0.03 * offered
+    return backlog > in_hand + 0.03 * offered
+
+
+def _overloaded(seen: Measurement) -> bool:
+    kinds = seen.failed_by_kind
+    shed = kinds.get("rejected", 0) + kinds.get("timeout", 0) > 0.01 * seen.sent
+    return shed or seen.unsent > 0.001 * seen.sent or falls_behind(seen)
 
 
 def varies(values: list[float]) -> bool:
@@ -69,7 +76,7 @@ def of_measurement(seen: Measurement, load: Load) -> list[str]:
     wanted = min(load.concurrency or 0, seen.sent)
     raised = {
         "wrong-answers": seen.wrong_example is not None,
-        "generator-bound": _generator_bound(seen),
+        "generator-bound": generator_bound(seen),
         "overloaded": _overloaded(seen),
         "unstable": _unstable(seen, load),
         "few-samples": 0 < seen.ok < SAMPLES_FOR_P99,
@@ -80,7 +87,18 @@ def of_measurement(seen: Measurement, load: Load) -> list[str]:
     return [flag for flag, up in raised.items() if up]
 
 
-def of_trial(trial: Trial, seen: Measurement) -> list[str]:
-    raised = {"wrong-answers": trial.wrong_before_load > 0, "shared-cores": trial.shared_cores}
-    raised |= dict.fromkeys(of_measurement(seen, trial.setup.load), True)
+def of_trial(trial: Trial, seen: Measurement, caches: bool) -> list[str]:
+    """`caches` says that some trial of the deployment proved it faster on repeated inputs."""
+    study = trial.setup.study
+    raised = dict.fromkeys(of_measurement(seen, trial.setup.load), True) | {
+        "shared-cores": trial.shared_cores,
+        "cached-inputs": caches and seen.sent > 1.1 * trial.distinct_inputs and study != "repeats",
+    }
+    if trial.wrong_before_load:
+        raised["wrong-answers"] = True
+    if trial.capacity:
+        raised["generator-bound"] = trial.capacity.limited_by == "generator"
+    if study in ("cold-start", "repeats"):
+        # They report medians, and a server that is warming up is expected to vary.
+        raised |= {"few-samples": False, "unstable": False}
     return [flag for flag in ADVICE if raised.get(flag)]

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from servemark.analysis import flags
+from servemark.analysis import flags, resources
 from servemark.core.histogram import Histogram
-from servemark.core.measurement import Measurement, merge
-from servemark.core.records import Load
+from servemark.core.measurement import Measurement, merge, merge_by
+from servemark.core.records import Load, Usage
 
 PERCENTILES = {"p50": 50, "p90": 90, "p95": 95, "p99": 99, "p999": 99.9}
 
@@ -43,7 +43,15 @@ def _outcomes(seen: Measurement) -> dict[str, Any]:
     }
 
 
-def summarise(parts: Sequence[Measurement], load: Load) -> dict[str, Any]:
+def worker_flags(part: Measurement, load: Load) -> list[str]:
+    """A worker has only a share of the concurrency and of the samples; the whole is judged on those."""
+    whole = ("limited-concurrency", "few-samples")
+    return [flag for flag in flags.of_measurement(part, load) if flag not in whole]
+
+
+def summarise(
+    parts: Sequence[Measurement], load: Load, usage: Sequence[Usage] = ()
+) -> dict[str, Any]:
     seen = merge(parts)
     exchanges = seen.exchanges or 1
     return {
@@ -58,5 +66,10 @@ def summarise(parts: Sequence[Measurement], load: Load) -> dict[str, Any]:
         "flags": flags.of_measurement(seen, load),
         "incomplete": seen.incomplete,
         "per_second": [{"replies": s.latency.count, "failed": s.failed} for s in seen.seconds],
-        "urls": [{"url": part.url, **_outcomes(part)} for part in parts],
+        "server": dict.fromkeys(resources.FIGURES) | resources.figures(usage, seen),
+        "urls": [{"url": url, **_outcomes(part)} for url, part in merge_by("url", parts).items()],
+        "generators": [
+            {"worker": worker, **_outcomes(part), "flags": worker_flags(part, load)}
+            for worker, part in merge_by("worker", parts).items()
+        ],
     }

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from servemark.cli import experiments, ghz, kmeans, load, serve
+from servemark.cli import capacity, compare, experiments, ghz, kmeans, load, serve
 from servemark.core.errors import InputError, ServemarkError
 
 app = typer.Typer(
@@ -18,8 +18,10 @@ app = typer.Typer(
 )
 app.command()(experiments.run)
 app.command()(experiments.report)
+app.command()(compare.compare)
 app.command()(serve.serve)
 app.command()(load.load)
+app.command()(capacity.capacity)
 app.command(context_settings=ghz.RAW_ARGUMENTS, add_help_option=False)(ghz.ghz)
 app.command()(serve.stacks)
 app.command()(experiments.init)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from servemark.cli.target import Scheduler
 from servemark.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,16 +20,33 @@ Out = Annotated[
 ]
 Quick = Annotated[bool, Option("--quick", help="The same experiment with short trials.")]
 DryRun = Annotated[bool, Option("--dry-run", help="List the trials and the expected duration.")]
+TargetRate = Annotated[
+    float | None, Option(help="Requests per second to size the recommendation for.")
+]
+CoreHourPrice = Annotated[float | None, Option(help="For the cost per million requests.")]
 
 
 def run(
     experiment: Annotated[
-        str | None, Argument(help="A TOML file, or a built-in experiment: kmeans (the default).")
+        str | None,
+        Argument(
+            help="A TOML file, or built in: kmeans, protocols, frameworks, caching, scaling. By default kmeans, or frameworks for a --model of another kind."
+        ),
     ] = None,
     out: Out = None,
     quick: Quick = False,
     dry_run: DryRun = False,
-    model: Annotated[str | None, Option(metavar="FILE", help="Serve this model.")] = None,
+    model: Annotated[
+        str | None,
+        Option(
+            metavar="FILE",
+            help="ONNX, joblib (loading it runs code), TorchScript, a SavedModel, K-means JSON, module:predict, or resnet18.",
+        ),
+    ] = None,
+    requirements: Annotated[
+        list[str] | None,
+        Option(help="A package or requirements file that the model needs. Repeatable."),
+    ] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="Send these inputs.")] = None,
     stack: Annotated[list[str] | None, Option(help="Only this stack. Repeatable.")] = None,
     protocol: Annotated[list[str] | None, Option(help="Only this protocol. Repeatable.")] = None,
@@ -37,6 +55,16 @@ def run(
         str | None, Option(metavar="TIME", help="Of each trial, as in 10s.")
     ] = None,
     repeat: Annotated[int | None, Option(help="Repetitions of each trial.")] = None,
+    batch: Annotated[list[int] | None, Option(help="Rows in each request. Repeatable.")] = None,
+    slo: Annotated[
+        str | None,
+        Option(
+            metavar="OBJECTIVE", help="As in 'p99<50ms': find each capacity, and recommend one."
+        ),
+    ] = None,
+    target_rate: TargetRate = None,
+    core_hour_price: CoreHourPrice = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run an experiment: deploy, verify, load and report."""
     from servemark.experiment.plan import Options, make_plan
@@ -50,23 +78,30 @@ def run(
         concurrency=concurrency or (),
         duration=duration,
         repeat=repeat,
+        slo=slo,
+        target_rate=target_rate,
+        core_hour_price=core_hour_price,
+        requirements=requirements or (),
+        batch=batch or (),
     )
-    carry_out(make_plan(experiment, options), out, dry_run)
+    carry_out(make_plan(experiment, options), out, dry_run, scheduler)
 
 
-def carry_out(plan: "Plan", out: Path | None, dry_run: bool) -> None:
+def carry_out(plan: "Plan", out: Path | None, dry_run: bool, scheduler: str | None = None) -> None:
     from servemark import results
     from servemark.report import terminal
     from servemark.report.compose import compose
     from servemark.report.console import console
     from servemark.runner.experiment import run_experiment
 
+    for notice in {payload.model.notice for payload in plan.payloads.values()} - {None}:
+        print(f"note: {notice}", file=sys.stderr)
     if dry_run:
         terminal.show_plan(plan.experiment, plan.skipped, plan.expected_s, console())
         return
     out = out or results.new_folder(plan.experiment.name)
     try:
-        run_experiment(plan, out)
+        run_experiment(plan, out, scheduler=scheduler)
     except KeyboardInterrupt:
         again = f"--out {shlex.quote(str(out))}"
         print(f"\nInterrupted. To resume, run the same command with {again}", file=sys.stderr)
@@ -91,6 +126,8 @@ def report(
         Format,
         Option("--format", case_sensitive=False, help="html goes into DIR, the others to stdout."),
     ] = Format.HTML,
+    target_rate: TargetRate = None,
+    core_hour_price: CoreHourPrice = None,
 ) -> None:
     """Build a report from stored results."""
     from servemark import results
@@ -98,7 +135,7 @@ def report(
     from servemark.report.compose import compose
     from servemark.report.console import console
 
-    overview = results.overview(folder)
+    overview = results.overview(folder, target_rate, core_hour_price)
     match form:
         case Format.HTML:
             print(results.write_html(folder, overview))

@@ -50,6 +50,11 @@ class Histogram:
     def mean_ms(self) -> float:
         return self.total_ns / self.count / 1e6 if self.count else 0.0
 
+    def count_over(self, limit_ns: float) -> int:
+        if self.max_ns <= limit_ns:
+            return 0
+        return sum(count for value, count in self.counts().items() if value > limit_ns)
+
     def binned(self, upper_edges_ns: Sequence[float]) -> list[int]:
         """Counts up to each edge; the last bin also takes whatever lies beyond."""
         bins = [0] * len(upper_edges_ns)

@@ -41,6 +41,8 @@ class Measurement:
     `sent == ok + wrong + failed`. `ok_in_window` counts the correct replies that finished in it."""
 
     url: str = ""
+    worker: str | None = None
+    """The Dask worker that generated it, if any."""
     window_s: float = 0.0
     last_finish_s: float = 0.0
     sent: int = 0
@@ -110,7 +112,7 @@ def merge(parts: Sequence[Measurement]) -> Measurement:
     samples = (sample for part in parts for sample in part.samples)
     return Measurement(
         **added,
-        url=" ".join(dict.fromkeys(part.url for part in parts)),
+        url=" ".join(dict.fromkeys(url for part in parts for url in part.url.split())),
         window_s=window_s,
         last_finish_s=max(part.last_finish_s for part in parts),
         judged=any(part.judged for part in parts),
@@ -137,3 +139,9 @@ def merge_failures(failures: Iterable[Failure]) -> tuple[Failure, ...]:
         first = merged.setdefault((failure.kind, failure.code), replace(failure, count=0))
         merged[failure.kind, failure.code] = replace(first, count=first.count + failure.count)
     return tuple(sorted(merged.values(), key=lambda failure: -failure.count))
+
+
+def merge_by(field: str, parts: Sequence[Measurement]) -> dict[str, Measurement]:
+    """One measurement for each `url`, or for each `worker`."""
+    values = dict.fromkeys(getattr(part, field) for part in parts)
+    return {v: merge([part for part in parts if getattr(part, field) == v]) for v in values if v}

@@ -11,6 +11,7 @@ from servemark.core.training import Training, TrainingSetup
 
 Status = Literal["ok", "failed", "skipped"]
 Arrivals = Literal["constant", "poisson"]
+Study = Literal["load", "clients", "cold-start", "repeats", "capacity"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Load:
 
     @property
     def label(self) -> str:
-        return f"{self.rate:,g} req/s" if self.rate else f"concurrency {self.concurrency:,}"
+        if self.rate:
+            return f"{self.rate:,.10g} req/s"
+        return f"concurrency {self.concurrency:,}" if self.concurrency else "a searched rate"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,9 @@ class Deployment:
     command: tuple[str, ...] = ()
     url: str | None = None
     model_name: str = "model"
+    pid: int | None = field(default=None, compare=False)
+    prometheus: str | None = None
+    """With `pid`: where to read the CPU and memory of a server that we did not start."""
     startup_timeout_s: float = 120.0
 
 
@@ -65,6 +71,43 @@ class Setup:
     payload: str
     batch: int
     load: Load
+    study: Study = "load"
+    repeats: str | None = None
+    """In the `repeats` study, how many inputs were sent before: "50%" and so on, or "zipf"."""
+
+    @property
+    def label(self) -> str:
+        load = self.load
+        return {
+            "clients": f"{load.label} on {load.connections} connections",
+            "cold-start": "cold start",
+            "repeats": f"repeats {self.repeats}",
+            "capacity": "capacity search",
+        }.get(self.study, load.label)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """At least `percentile` per cent of all requests get a right answer within `limit_ms`."""
+
+    percentile: float
+    limit_ms: float
+    error_budget: float = 0.001
+    """The share of requests that may fail or go unsent."""
+
+    @property
+    def label(self) -> str:
+        return f"p{self.percentile:g} < {self.limit_ms:g} ms"
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """What turns a capacity into replicas and cost."""
+
+    target_rate: float | None = None
+    core_hour_price: float | None = None
+    headroom: float = 0.3
+    """The share of each replica's capacity that is left unused."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +124,10 @@ class Experiment:
     setups: tuple[Setup, ...] = ()
     training_repeat: int = 0
     training: tuple[TrainingSetup, ...] = ()
+    objective: Objective | None = None
+    sizing: Sizing = Sizing()
+    model_options: tuple[str, ...] = field(default=(), compare=False)
+    """How to name the model to `servemark serve`. The digest, not the path, identifies it."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +145,10 @@ class Usage(NamedTuple):
     at_s: float
     cpu_s: float
     rss_bytes: int
+    gpu_percent: float | None = None
+    gpu_bytes: int | None = None
+    gpu_joules: float | None = None
+    """A running total, like `cpu_s`."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +162,25 @@ class Codec:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """One rate, tried against an objective."""
+
+    load: Load
+    measurement: Measurement
+    violations: int
+    verdict: Literal["passed", "late", "errors", "backlog"]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    rps: float | None
+    """None if no rate meets the objective."""
+    limited_by: Literal["server", "generator"]
+    note: str
+    probes: tuple[Probe, ...]
+
+
+@dataclass(frozen=True)
 class Trial:
     setup: Setup
     repetition: int
@@ -118,12 +188,22 @@ class Trial:
     reason: str | None = None
     log_tail: str | None = None
     measurements: tuple[Measurement, ...] = ()
-    """One for each URL."""
+    """One for each URL and generator."""
     wrong_before_load: int = 0
     distinct_inputs: int = 0
     codec: Codec | None = None
     usage: tuple[Usage, ...] = ()
     ready_s: float | None = None
+    first_ms: float | None = None
+    """The latency of the first request that this server answered."""
+    model_ms: float | None = None
+    """The model's own time for one such request, with no server around it."""
+    repeat_speedup: float | None = None
+    """How much faster the server answered an input the second time, during verification."""
+    cache_hit_rate: float | None = None
+    capacity: Capacity | None = None
+    exposed: tuple[str, ...] = ()
+    """Addresses beyond loopback on which the server listened."""
     shared_cores: bool = False
     settings: dict[str, str] = field(default_factory=dict)
 

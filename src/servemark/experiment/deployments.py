@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from servemark import stacks
 from servemark.core.errors import InputError, unknown
 from servemark.core.records import Deployment
 from servemark.core.wire import parse_url
@@ -25,6 +26,10 @@ def mistake(spec: DeploymentSpec) -> tuple[str, str] | None:
     for key, owner in (("command", "command"), ("url", "endpoint")):
         if bool(getattr(spec, key)) != (spec.stack == owner):
             return key, f'this key goes with stack = "{owner}", which requires it.'
+    if (spec.pid or spec.prometheus) and not spec.url:
+        return "pid" if spec.pid else "prometheus", 'this key goes with stack = "endpoint".'
+    if any("?" in url for url in (spec.url or "", spec.prometheus or "")):
+        return "url", "it is stored with the results, so it may hold no query."
     if not stack.runtimes and not spec.protocol:
         return "protocol", "say which protocol your server speaks."
     if stack.runtimes and spec.runtime and spec.runtime not in stack.runtimes:
@@ -61,6 +66,8 @@ def expand(spec: DeploymentSpec, model: Model) -> Iterator[Deployment]:
             model_name=spec.model_name or Deployment.model_name,
             command=tuple(spec.command),
             url=spec.url,
+            pid=spec.pid,
+            prometheus=spec.prometheus,
             startup_timeout_s=spec.startup_timeout,
         )
 
@@ -85,7 +92,7 @@ def obstacle(deployment: Deployment, protocol: str, model: Model) -> str | None:
         return f"the {deployment.runtime} runtime cannot load {model.name}"
     if reason := PROTOCOLS[protocol].unfit(model.signature):
         return f"{protocol} cannot carry {model.name}: {reason}"
-    return None
+    return stacks.obstacle(deployment, model.signature)
 
 
 def single(options: Mapping[str, Any], model: Model) -> tuple[Deployment, list[str]]:

@@ -48,3 +48,11 @@ Repeat = Annotated[int, Field(ge=1, le=limits.TRIALS)]
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+def _share(value: Any) -> Any:
+    return units.parse_share(value) if isinstance(value, str) else value
+
+
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_share)]
+Rate = Annotated[float, Field(ge=0.001, le=limits.RATE)]

@@ -1,34 +1,30 @@
-"""Expands an experiment into its trials, with a reason for each that is skipped."""
+"""From an experiment and the command line's options to a plan of what to run."""
 
-import math
-import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from servemark.core import limits
-from servemark.core.errors import InputError, choose
-from servemark.core.records import Deployment, Experiment, Load, Setup
-from servemark.data import Dataset, read_dataset
-from servemark.deploy import cores
-from servemark.experiment import deployments
+from servemark.core.errors import InputError
+from servemark.core.objective import parse_slo
+from servemark.core.records import Experiment, Setup, Sizing
+from servemark.data import read_dataset
+from servemark.experiment import deployments, setups
 from servemark.experiment.reader import read_spec
-from servemark.experiment.spec import DeploymentSpec, Spec
+from servemark.experiment.setups import Payload
+from servemark.experiment.spec import Spec
 from servemark.experiment.training import training_s, training_setups
 from servemark.models import BUILT_IN, open_model
 from servemark.models.model import Model
-from servemark.protocols import PROTOCOLS
-from servemark.stacks import STACKS
-
-DEFAULT_CONCURRENCY = 64
-MAX_GENERATOR_THREADS = 4
+from servemark.stacks import obstacle
 
 # Rough costs, for the estimate of a run's duration only.
-_START_S, _AROUND_TRIAL_S = 2.5, 0.4
+_START_S = {"torchserve": 12.0, "mlserver": 12.0, "triton": 5.0, "tonic": 0.5, "endpoint": 0.0}
+_OTHER_START_S, _AROUND_TRIAL_S, _REQUEST_S, _PROBES = 2.5, 0.3, 0.003, 10
 
 
 @dataclass(frozen=True)
@@ -37,12 +33,17 @@ class Options:
 
     quick: bool = False
     model: str | None = None
+    requirements: Sequence[str] = ()
     data: Path | None = None
     stacks: Sequence[str] = ()
     protocols: Sequence[str] = ()
     concurrency: Sequence[int] = ()
+    batch: Sequence[int] = ()
     duration: str | float | None = None
     repeat: int | None = None
+    slo: str | None = None
+    target_rate: float | None = None
+    core_hour_price: float | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Further keys, in the experiment file's own shape."""
 
@@ -50,46 +51,71 @@ class Options:
 @dataclass(frozen=True)
 class Plan:
     experiment: Experiment
-    model: Model
-    data: Dataset | None
+    payloads: Mapping[str, Payload]
     skipped: Mapping[Setup, str]
 
     @cached_property
-    def _trials_per_server(self) -> Counter[Deployment]:
-        return Counter(s.deployment for s in self.experiment.setups if s not in self.skipped)
+    def servers(self) -> list[list[Setup]]:
+        """The setups of one repetition, grouped by the server that they run on."""
+        # Each cold start needs a fresh server.
+        cold = any(setup.study == "cold-start" for setup in self.experiment.setups)
+        groups: dict[tuple[object, ...], list[Setup]] = {}
+        for setup in self.experiment.setups:
+            own = (setup.protocol, setup.batch) if cold else ()
+            groups.setdefault((setup.deployment, setup.payload, *own), []).append(setup)
+        return list(groups.values())
 
-    def trial_s(self, setup: Setup) -> float:
-        start_s = _START_S / self._trials_per_server[setup.deployment]
-        return setup.load.warmup_s + (setup.load.duration_s or 0) + _AROUND_TRIAL_S + start_s
+    @cached_property
+    def trial_s(self) -> dict[Setup, float]:
+        """The expected duration of each trial that will run, with its share of a server's start."""
+        costs = {}
+        for group in self.servers:
+            running = [setup for setup in group if setup not in self.skipped]
+            for setup in running:
+                load = setup.load
+                start_s = _START_S.get(setup.deployment.stack, _OTHER_START_S) / len(running)
+                load_s = load.duration_s or _REQUEST_S * (load.requests or 0)
+                load_s *= _PROBES if setup.study == "capacity" else 1
+                costs[setup] = start_s + load.warmup_s + load_s + _AROUND_TRIAL_S
+        return costs
 
     @property
     def expected_s(self) -> float:
-        experiment = self.experiment
-        serving = sum(self.trial_s(s) for s in experiment.setups if s not in self.skipped)
-        training = sum(map(training_s, experiment.training))
-        return experiment.repeat * serving + experiment.training_repeat * training
+        training = sum(map(training_s, self.experiment.training)) * self.experiment.training_repeat
+        return self.experiment.repeat * sum(self.trial_s.values()) + training
 
 
 def make_plan(name: str | None, options: Options) -> Plan:
-    name = name or "kmeans"
+    given = None
+    if name is None and options.model:
+        given = open_model(options.model, options.data, options.requirements)
+    name = name or ("frameworks" if given and "centroids" not in given.exports else "kmeans")
     spec, source = read_spec(name, options.quick, _overrides(options))
     for index, table in enumerate(spec.deployment):
         if mistake := deployments.mistake(table):
             raise source.error(["deployment", index, mistake[0]], mistake[1])
     folder = source.path.parent
-    in_file = spec.model if spec.model in BUILT_IN else str(folder / spec.model)
-    model = open_model(options.model or in_file)
+    model_source = options.model or _beside(folder, spec.model)
     data_file = options.data or (folder / spec.data if spec.data else None)
-    data = read_dataset(data_file, model.signature) if data_file else None
+    needs = options.requirements or [_beside(folder, item) for item in spec.requirements]
+    model = given or open_model(model_source, data_file, needs)
+    payloads = _payloads(spec, model, data_file)
 
-    setups = tuple(islice(_setups(spec, options, model, data), limits.TRIALS + 1))
-    training = training_setups(spec.training, source.path.parent) if spec.training else ()
+    expanded = setups.expand(spec, payloads, options.stacks, options.protocols)
+    serving = tuple(islice(expanded, limits.TRIALS + 1))
+    training = training_setups(spec.training, folder) if spec.training else ()
     training_repeat = spec.training.repeat if spec.training else 0
-    if len(setups) * spec.repeat + len(training) * training_repeat > limits.TRIALS:
+    if len(serving) * spec.repeat + len(training) * training_repeat > limits.TRIALS:
         raise InputError(f"{name} has more than the limit of {limits.TRIALS:,} trials. Split it.")
-    if not setups and not training:
+    if not serving and not training:
         raise InputError(f"{name} has nothing to measure. Add a [[deployment]] or [training].")
-    _require_distinct_names(setups)
+    _check_deployments(serving)
+    goal, data = spec.objective, next(iter(payloads.values())).data
+    model_options = [
+        "--model",
+        model_source,
+        *(word for item in needs for word in ("--requirements", item)),
+    ]
     experiment = Experiment(
         spec.name or source.path.stem,
         model.name,
@@ -98,78 +124,70 @@ def make_plan(name: str | None, options: Options) -> Plan:
         spec.inputs,
         spec.seed,
         spec.repeat,
-        tuple(dict.fromkeys(setups)),
+        tuple(dict.fromkeys(serving)),
         training_repeat,
         training,
+        parse_slo(goal.slo, goal.error_budget) if goal else None,
+        Sizing(goal.target_rate, goal.core_hour_price, goal.headroom) if goal else Sizing(),
+        (*model_options, *(("--data", str(data_file)) if data_file else ())),
     )
-    reasons = {setup: _skip_reason(setup, model) for setup in setups}
-    return Plan(experiment, model, data, {setup: why for setup, why in reasons.items() if why})
+    reasons = {setup: setups.skip_reason(setup, payloads[setup.payload].model) for setup in serving}
+    return Plan(experiment, payloads, {setup: why for setup, why in reasons.items() if why})
+
+
+def _beside(folder: Path, name: str) -> str:
+    """A file that an experiment names is beside it; a model, module or package name stays as it is."""
+    path = name.rpartition(":")[0] or name
+    is_file = (folder / path).exists() or Path(path).suffix in (
+        ".json",
+        ".onnx",
+        ".joblib",
+        ".py",
+        ".pt",
+    )
+    return str(folder / name) if is_file and name not in BUILT_IN else name
 
 
 def _overrides(options: Options) -> dict[str, Any]:
-    load: dict[str, Any] = {} if options.duration is None else {"duration": options.duration}
+    def given(**keys: Any) -> dict[str, Any]:
+        return {key: value for key, value in keys.items() if value not in (None, [], {})}
+
+    load = given(duration=options.duration, batch=list(options.batch))
     if options.concurrency:
         load |= {"concurrency": list(options.concurrency), "rate": None}
-    repeat = {} if options.repeat is None else {"repeat": options.repeat}
-    return {"load": load, **repeat, **options.overrides}
+    objective = given(
+        slo=options.slo, target_rate=options.target_rate, core_hour_price=options.core_hour_price
+    )
+    if options.slo and (options.quick or options.duration):
+        objective["probe"] = options.duration or "1s"
+    return given(load=load, repeat=options.repeat, objective=objective) | dict(options.overrides)
 
 
-def _tables(spec: Spec, stacks: Sequence[str]) -> list[DeploymentSpec]:
-    """`--stack` narrows the experiment, and may add a stack that it does not name."""
-    tables = [table for table in spec.deployment if not stacks or table.stack in stacks]
-    for stack in stacks:
-        if all(table.stack != stack for table in tables):
-            if not choose("stack", stack, STACKS).runtimes:
-                raise InputError(f"--stack {stack} needs a [[deployment]] in an experiment file.")
-            tables.append(DeploymentSpec(stack=stack))
-    return tables
-
-
-def _setups(spec: Spec, options: Options, model: Model, data: Dataset | None) -> Iterator[Setup]:
-    for protocol in options.protocols:
-        choose("protocol", protocol, PROTOCOLS)
-    batches = spec.load.batch
-    if data and data.batches:
-        batches = [math.ceil(statistics.fmean(data.batches[: spec.inputs]))]
-    for table in _tables(spec, options.stacks):
-        for deployment in deployments.expand(table, model):
-            protocols = table.protocol or deployments.protocols_of(deployment, model)
-            if options.protocols:
-                spoken = STACKS[table.stack].protocols or protocols
-                protocols = [name for name in options.protocols if name in spoken]
-                protocols = protocols or list(options.protocols[:1] if spoken else ())
-            for protocol, batch, load in product(protocols, batches, _loads(spec, deployment)):
-                yield Setup(deployment, protocol, "tensor", batch, load)
-
-
-def _loads(spec: Spec, deployment: Deployment) -> list[Load]:
-    load = spec.load
-    spare_cores = len(cores.place(deployment.cores).generator)
-    levels: list[dict[str, Any]] = [{"concurrency": level} for level in load.concurrency or ()]
-    levels += [{"rate": float(rate), "arrivals": load.arrivals} for rate in load.rate or ()]
-    return [
-        Load(
-            **level,
-            duration_s=float(load.duration),
-            warmup_s=float(load.warmup),
-            timeout_s=float(load.timeout),
-            connections=load.connections,
-            threads=load.threads
-            or max(1, min(spare_cores, deployment.cores, MAX_GENERATOR_THREADS)),
-            seed=spec.seed,
+def _payloads(spec: Spec, model: Model, data_file: Path | None) -> dict[str, Payload]:
+    """Image files are sent only where the model takes them and the data, if any, has them."""
+    forms = {
+        "tensor": model,
+        "image": model.as_image if not data_file or data_file.is_dir() else None,
+    }
+    payloads = {
+        name: Payload(form, read_dataset(data_file, form.signature) if data_file else None)
+        for name in spec.load.payload
+        if (form := forms[name])
+    }
+    if not payloads:
+        raise InputError(
+            f'payload = "image" needs a model that takes image files and, as data, a folder of them. '
+            f'For {model.name}, use payload = "tensor".'
         )
-        for level in levels or [{"concurrency": DEFAULT_CONCURRENCY}]
-    ]
+    return payloads
 
 
-def _require_distinct_names(setups: Sequence[Setup]) -> None:
-    names = Counter(deployment.name for deployment in {setup.deployment for setup in setups})
-    for name, count in names.items():
+def _check_deployments(serving: Sequence[Setup]) -> None:
+    distinct = {setup.deployment for setup in serving}
+    for name, count in Counter(deployment.name for deployment in distinct).items():
         if count > 1:
             raise InputError(f"{count} deployments are called {name!r}. Give each its own `name`.")
-
-
-def _skip_reason(setup: Setup, model: Model) -> str | None:
-    deployment = setup.deployment
-    reason = deployments.obstacle(deployment, setup.protocol, model)
-    return reason or (None if deployment.url else cores.shortage(deployment.cores))
+    # A skip could pass unnoticed, and leave a report of CPU figures where a GPU was meant.
+    for deployment in distinct:
+        if deployment.device != "cpu" and (reason := obstacle(deployment)):
+            raise InputError(f"{deployment.name} asks for a GPU, but {reason}.")

@@ -13,7 +13,14 @@ from pydantic_core import ErrorDetails
 from servemark.core import files, limits
 from servemark.core.errors import InputError, unknown
 from servemark.experiment.fields import Table
-from servemark.experiment.spec import DeploymentSpec, LoadSpec, Spec
+from servemark.experiment.spec import (
+    CachingSpec,
+    ClientsSpec,
+    DeploymentSpec,
+    LoadSpec,
+    ObjectiveSpec,
+    Spec,
+)
 from servemark.experiment.training import TrainingSpec
 
 BUILT_IN = {path.stem: path for path in Path(__file__).with_name("builtin").glob("*.toml")}
@@ -21,6 +28,9 @@ _TABLES: dict[str, type[Table]] = {
     "load": LoadSpec,
     "deployment": DeploymentSpec,
     "training": TrainingSpec,
+    "caching": CachingSpec,
+    "clients": ClientsSpec,
+    "objective": ObjectiveSpec,
 }
 _DEFAULT_QUICK = {"load": {"duration": "1s", "warmup": "300ms"}}
 
@@ -109,7 +119,7 @@ def _explain(error: ErrorDetails) -> str:
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
     if error["type"] == "missing":
-        return "this key is required."
+        return "this is required."
     if place == ("deployment",):
         return "start each deployment with [[deployment]], in double brackets."
     wanted = "should be a table" if error["type"] == "model_type" else error["msg"]

@@ -3,7 +3,7 @@
 import contextlib
 import resource
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,10 +35,15 @@ class Live:
     in_flight: int
     failures: tuple[Failure, ...]
     last_second: Histogram
+    whole_seconds: int
+    """How many seconds of the window have ended; `last_second` is the latest of them."""
 
 
 Watcher = Callable[[Live], str | None]
 """Called while the load runs. A reason, if it returns one, ends the run early."""
+
+Generate = Callable[[Job, Judge | None, Watcher | None], tuple[Measurement, ...]]
+"""`measure`, or the same done by a cluster."""
 
 INTERRUPTED = "interrupted"
 
@@ -47,61 +52,68 @@ def measure(
     job: Job, judge: Judge | None = None, watch: Watcher | None = None
 ) -> tuple[Measurement, ...]:
     """One measurement per endpoint."""
-    plan = engine_plan(job, judged=judge is not None)
-    tallies, stopped = execute(job, plan, watch)
-    return by_endpoint(job, plan["lanes"], tallies, stopped, judge)
-
-
-def by_endpoint(
-    job: Job, lanes: Sequence[Raw], tallies: Sequence[Raw], stopped: str | None, judge: Judge | None
-) -> tuple[Measurement, ...]:
-    window_s = tally.window_s(job, tallies, stopped is not None)
-    sharing = Counter(lane["thread"] for lane in lanes)
-    parts: list[list[Measurement]] = [[] for _ in job.endpoints]
-    for lane, raw in zip(lanes, tallies, strict=True):
-        part = tally.measurement(job, lane, raw, window_s, sharing[lane["thread"]], judge)
-        parts[lane["target"]].append(replace(part, incomplete=stopped))
-    return tuple(merge(same) for same in parts)
-
-
-def execute(
-    job: Job, plan: Mapping[str, Any], watch: Watcher | None
-) -> tuple[list[dict[str, Any]], str | None]:
-    """Each lane's tally, and the watcher's reason if it stopped the run."""
-    _allow_files(sum(lane["connections"] + lane["spare_connections"] for lane in plan["lanes"]))
-    secrets = failures.secrets_of(job.endpoints, job.requests)
-    try:
-        run = _native.Run(plan)
-    except ValueError as error:
-        raise InputError(f"{error}.") from None
-    stopped, pause_s = None, 0.001
+    plan, secrets = (
+        engine_plan(job, judge is not None),
+        failures.secrets_of(job.endpoints, job.requests),
+    )
+    run, stopped, pause_s = start(plan), None, 0.001
     try:
         while not run.finished() and not stopped:
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, WATCH_EVERY_S)
             if watch and (elapsed_ns := run.elapsed_ns()) is not None:
-                stopped = watch(_live(elapsed_ns / 1e9 - job.load.warmup_s, run, secrets))
+                stopped = watch(live(job, elapsed_ns, run.progress(), secrets))
     finally:
         run.stop()
+    tallies = finish(run, job.endpoints, secrets)
+    window_s = tally.window_s(job, tallies, stopped is not None)
+    parts = by_endpoint(job, plan["lanes"], tallies, window_s, judge)
+    return tuple(replace(part, incomplete=stopped) for part in parts)
+
+
+def start(plan: Mapping[str, Any]) -> _native.Run:
+    _allow_files(sum(lane["connections"] + lane["spare_connections"] for lane in plan["lanes"]))
     try:
-        return run.join(), stopped
+        return _native.Run(plan)
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
+
+
+def finish(
+    run: _native.Run, endpoints: Sequence[Endpoint], secrets: Sequence[str]
+) -> list[dict[str, Any]]:
+    try:
+        return run.join()
     except ConnectionError as error:
         target, (code, message) = error.args
         cause = failures.classify(code, message, 1, secrets)
-        raise UnreachableError(job.endpoints[target].url, cause.kind, cause.message) from None
+        raise UnreachableError(endpoints[target].url, cause.kind, cause.message) from None
 
 
-def _live(elapsed_s: float, run: _native.Run, secrets: Sequence[str]) -> Live:
-    lanes = run.progress()
-    seconds = (lane["last_second"] for lane in lanes)
+def by_endpoint(
+    job: Job, lanes: Sequence[Raw], tallies: Sequence[Raw], window_s: float, judge: Judge | None
+) -> list[Measurement]:
+    sharing = Counter(lane["thread"] for lane in lanes)
+    parts = defaultdict(list)
+    for lane, raw in zip(lanes, tallies, strict=True):
+        part = tally.measurement(job, lane, raw, window_s, sharing[lane["thread"]], judge)
+        parts[lane["target"]].append(part)
+    return [merge(same) for same in parts.values()]
+
+
+def live(job: Job, elapsed_ns: int, lanes: Sequence[Raw], secrets: Sequence[str]) -> Live:
+    seconds = [lane["last_second"] for lane in lanes if lane["last_second"]]
+    whole = max((second["index"] + 1 for second in seconds), default=0)
+    latest = (second["latency"] for second in seconds if second["index"] + 1 == whole)
     return Live(
-        elapsed_s,
+        elapsed_ns / 1e9 - job.load.warmup_s,
         sent=sum(lane["counts"]["sent"] for lane in lanes),
         replied=sum(lane["counts"]["replied"] for lane in lanes),
         unsent=sum(lane["counts"]["unsent"] for lane in lanes),
         in_flight=sum(lane["in_flight"] for lane in lanes),
         failures=merge_failures(f for lane in lanes for f in tally.failures_of(lane, secrets)),
-        last_second=histogram.merge(Histogram(**second["latency"]) for second in seconds if second),
+        last_second=histogram.merge(Histogram(**packed) for packed in latest),
+        whole_seconds=whole,
     )
 
 

@@ -149,6 +149,7 @@ def engine_plan(job: Job, judged: bool) -> dict[str, Any]:
         "requests": requests,
         "order": list(job.order or range(len(requests))),
         "lanes": lanes(job),
+        "hold": False,
         "warmup_ns": _ns(load.warmup_s),
         "duration_ns": _ns(load.duration_s) if load.duration_s else None,
         "timeout_ns": _ns(load.timeout_s),

@@ -1,21 +1,27 @@
-"""Runs one load against prepared requests: shows it live, and stores it if asked."""
+"""Runs a load, or a capacity search, against prepared requests, and stores it if asked."""
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from servemark.core import units
-from servemark.core.errors import InputError, choose
-from servemark.core.measurement import Measurement, merge
-from servemark.core.records import Arrivals, Deployment, Experiment, Load, Setup, Trial
-from servemark.generator import plan
-from servemark.generator.engine import INTERRUPTED, measure
+from servemark.core.measurement import Measurement, merge, merge_by
+from servemark.core.records import (
+    Capacity,
+    Deployment,
+    Experiment,
+    Load,
+    Objective,
+    Probe,
+    Setup,
+    Trial,
+    Usage,
+)
+from servemark.generator import cluster
+from servemark.generator.engine import INTERRUPTED, Live, Watcher
 from servemark.loading.live import watching
 from servemark.loading.target import Prepared
-
-DEFAULT_CONCURRENCY = 64
-DEFAULT_DURATION_S = 10.0
+from servemark.runner import capacity, usage
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Outcome:
     measurements: tuple[Measurement, ...]
     failure: str | None
     """Why the run counts as failed."""
+    usage: tuple[Usage, ...] = ()
 
     @property
     def interrupted(self) -> bool:
@@ -37,45 +44,93 @@ def verdict(parts: tuple[Measurement, ...]) -> str | None:
             return f"wrong answers; {seen.wrong_example}"
         if lost:
             return f"{seen.url} stopped taking connections: {lost[0].message}"
-    total = merge(parts)
-    for seen in (total, *(part for part in parts if part.sent)):
+        if seen.incomplete and seen.incomplete != INTERRUPTED:
+            return seen.incomplete
+    for seen in (merge(parts), *(part for part in merge_by("url", parts).values() if part.sent)):
         if not seen.ok:
             cause = "".join(f"; {f.code}: {f.message}" for f in seen.failures[:1])
             return f"no request to {seen.url} succeeded{cause}"
     return None
 
 
-def run_load(prepared: Prepared, load: Load, out: Path | None, quiet: bool) -> Outcome:
-    with _storing(prepared, load, out) as save:
-        with watching(load, quiet) as watch:
-            parts = measure(prepared.job(load), prepared.judge, watch)
-        outcome = Outcome(parts, verdict(parts))
-        save(outcome)
+def run_load(
+    prepared: Prepared,
+    load: Load,
+    out: Path | None,
+    scheduler: str | None,
+    sampler: usage.Sampler | None,
+    quiet: bool,
+) -> Outcome:
+    recorder = usage.Recorder(sampler)
+    with cluster.generator(scheduler) as generate, _storing(prepared, load, None, out) as save:
+        with watching(load, quiet) as show:
+
+            def watch(live: Live) -> str | None:
+                recorder.note(live.elapsed_s)
+                return show(live) if show else None
+
+            parts = generate(prepared.job(load), prepared.judge, watch)
+        outcome = Outcome(parts, verdict(parts), tuple(recorder.samples))
+        save(outcome, None)
     return outcome
+
+
+def find_capacity(
+    prepared: Prepared,
+    base: Load,
+    goal: Objective,
+    out: Path | None,
+    scheduler: str | None,
+    tell: Callable[[Probe], None],
+) -> Capacity:
+    base = replace(base, concurrency=None, arrivals="poisson")
+    last: tuple[Measurement, ...] = ()
+    with cluster.generator(scheduler) as generate, _storing(prepared, base, goal, out) as save:
+
+        def apply(load: Load, watch: Watcher | None) -> Measurement:
+            nonlocal last
+            last = generate(prepared.job(load), prepared.judge, watch)
+            return merge(last)
+
+        found = capacity.Search(apply, base, goal, tell).run()
+        save(Outcome(last if found.rps else (), None), found)
+    return found
 
 
 @contextlib.contextmanager
 def _storing(
-    prepared: Prepared, load: Load, out: Path | None
-) -> Iterator[Callable[[Outcome], None]]:
+    prepared: Prepared, load: Load, goal: Objective | None, out: Path | None
+) -> Iterator[Callable[[Outcome, Capacity | None], None]]:
     """The folder is claimed before the load, so that a refusal wastes no run.
     The same load into the same folder is one more repetition."""
     if out is None:
-        yield lambda _: None
+        yield lambda *_: None
         return
     from servemark import store
     from servemark.core import machine
 
     urls = " ".join(endpoint.url for endpoint in prepared.endpoints)
     deployment = Deployment(urls, "endpoint", "unknown", url=urls)
-    setup = Setup(deployment, prepared.protocol, "tensor", prepared.batch, load)
-    experiment = Experiment("load", "unknown", data_digest=prepared.digest, setups=(setup,))
-    names = ", ".join(name for name, _ in prepared.endpoints[0].headers)
+    setup = Setup(
+        deployment,
+        prepared.protocol,
+        "tensor",
+        prepared.batch,
+        load,
+        "capacity" if goal else "load",
+    )
+    experiment = Experiment(
+        setup.study, "unknown", data_digest=prepared.digest, setups=(setup,), objective=goal
+    )
     with store.writing(out, experiment, machine.describe()) as writer:
         repetition = len(store.read(out).trials)
 
-        def save(outcome: Outcome) -> None:
-            connections = sum(part.connections for part in outcome.measurements)
+        def save(outcome: Outcome, found: Capacity | None) -> None:
+            settings = {
+                "connections": str(sum(part.connections for part in outcome.measurements)),
+                "generator threads": str(load.threads),
+                "header names": ", ".join(name for name, _ in prepared.endpoints[0].headers),
+            }
             trial = Trial(
                 setup,
                 repetition,
@@ -83,48 +138,10 @@ def _storing(
                 outcome.failure,
                 measurements=outcome.measurements,
                 distinct_inputs=len({request.body for request in prepared.requests}),
-                settings={
-                    "connections": str(connections),
-                    "generator threads": str(load.threads),
-                    "header names": names,
-                },
+                usage=outcome.usage,
+                capacity=found,
+                settings=settings,
             )
             writer.save(trial)
 
         yield save
-
-
-def make_load(
-    concurrency: int | None,
-    rate: float | None,
-    arrivals: str | None,
-    duration: str | float | None,
-    requests: int | None,
-    warmup: str | float,
-    timeout: str | float,
-    connections: int | None,
-    threads: int,
-    max_in_flight: int | None,
-    seed: int,
-) -> Load:
-    if duration is not None and requests is not None:
-        raise InputError("give --duration or --requests, but not both.")
-    if rate is None and (arrivals or max_in_flight is not None):
-        raise InputError("--arrivals and --max-in-flight need a --rate.")
-    patterns: dict[str, Arrivals] = {"constant": "constant", "poisson": "poisson"}
-    seconds = DEFAULT_DURATION_S if duration is None else units.parse_duration(duration)
-    load = Load(
-        DEFAULT_CONCURRENCY if concurrency is None and rate is None else concurrency,
-        None if rate is None else float(rate),
-        choose("arrivals", arrivals or "constant", patterns),
-        seconds if requests is None else None,
-        requests,
-        units.parse_duration(warmup),
-        units.parse_duration(timeout),
-        connections,
-        Load.max_in_flight if max_in_flight is None else max_in_flight,
-        threads,
-        seed,
-    )
-    plan.check(load)
-    return load

@@ -2,14 +2,26 @@
 
 from datetime import datetime
 
+from servemark.analysis.cells import of_study
 from servemark.analysis.overview import Overview
 from servemark.core.units import plural
 from servemark.report.document import Document
-from servemark.report.sections import context, serving, timeline, training
+from servemark.report.sections import (
+    caching,
+    capacity,
+    context,
+    errors,
+    payloads,
+    scaling,
+    serving,
+    timeline,
+    training,
+)
 
 
 def compose(overview: Overview) -> Document:
     run, findings = overview.run, overview.findings
+    loaded = of_study(overview.cells, "load")
     started = datetime.fromisoformat(run.started)
     return Document(
         f"Servemark report: {run.experiment.name}",
@@ -18,9 +30,15 @@ def compose(overview: Overview) -> Document:
         [finding.text for finding in findings if finding.headline] or ["Nothing was measured."],
         [finding.text for finding in findings if not finding.headline],
         [
+            *capacity.sections(overview.cells, run.experiment),
             *training.sections(overview.training),
-            *serving.sections(overview.cells),
-            *timeline.sections(overview.cells),
+            *caching.sections(overview.cells),
+            *scaling.sections(overview.cells),
+            *serving.sections(loaded),
+            *timeline.sections(loaded),
+            *errors.sections(overview.cells),
+            *serving.resources(loaded),
+            *payloads.sections(loaded),
             *context.sections(overview),
         ],
     )

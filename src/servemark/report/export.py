@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from servemark.analysis.cells import Reading
+from servemark.analysis import recommendation
+from servemark.analysis.cells import Reading, by_payload, of_study
 from servemark.analysis.finding import Finding
 from servemark.analysis.intervals import estimate
 from servemark.analysis.overview import Overview
 from servemark.analysis.summary import summarise
+from servemark.core.records import Capacity, Objective, Probe
 
 
 def as_json(overview: Overview) -> dict[str, Any]:
@@ -22,6 +24,7 @@ def as_json(overview: Overview) -> dict[str, Any]:
         "started": run.started,
         "machine": asdict(run.machine),
         "findings": [_finding(finding) for finding in overview.findings],
+        "candidates": _candidates(overview),
         "trials": [
             {**_trial(reading), "ranked": cell.ranked and reading.trial.status == "ok"}
             for cell in overview.cells
@@ -40,6 +43,45 @@ def as_json(overview: Overview) -> dict[str, Any]:
     }
 
 
+def _candidates(overview: Overview) -> list[dict[str, Any]]:
+    experiment = overview.run.experiment
+    return [
+        {
+            "deployment": candidate.cell.name,
+            **{key: getattr(candidate.cell.setup, key) for key in ("protocol", "payload", "batch")},
+            "capacity_rps": candidate.capacity.value,
+            "interval": candidate.capacity.low
+            and [candidate.capacity.low, candidate.capacity.high],
+            "verdict": candidate.verdict or None,
+            "replicas": candidate.replicas,
+            "cost_per_million": candidate.cost_per_million,
+            "command": recommendation.serve_command(candidate.cell.setup, experiment),
+        }
+        for group in by_payload(of_study(overview.cells, "capacity")).values()
+        for candidate in recommendation.candidates(group, experiment.sizing)
+    ]
+
+
+def _probe(probe: Probe) -> dict[str, Any]:
+    return {
+        "rate": probe.load.rate,
+        "passed": probe.verdict == "passed",
+        "verdict": probe.verdict,
+        "violations": probe.violations,
+        **summarise([probe.measurement], probe.load),
+    }
+
+
+def capacity(found: Capacity, goal: Objective) -> dict[str, Any]:
+    return {
+        "capacity_rps": found.rps or 0.0,
+        "limited_by": found.limited_by,
+        "note": found.note,
+        "objective": asdict(goal),
+        "probes": [_probe(probe) for probe in found.probes],
+    }
+
+
 def _finding(finding: Finding) -> dict[str, Any]:
     ratio = finding.ratio
     return {
@@ -53,7 +95,6 @@ def _finding(finding: Finding) -> dict[str, Any]:
 def _trial(reading: Reading) -> dict[str, Any]:
     trial, setup = reading.trial, reading.trial.setup
     deployment = setup.deployment
-    usage = ("cpu_cores", "cpu_ms_per_request", "peak_rss_bytes")
     return {
         "deployment": deployment.name,
         "stack": deployment.stack,
@@ -61,6 +102,12 @@ def _trial(reading: Reading) -> dict[str, Any]:
         "cores": deployment.cores,
         "workers": deployment.workers,
         "threads": deployment.threads,
+        "replicas": deployment.replicas,
+        "max_batch": deployment.max_batch,
+        "cache": deployment.cache,
+        "device": deployment.device,
+        "study": setup.study,
+        "repeats": setup.repeats,
         "protocol": setup.protocol,
         "payload": setup.payload,
         "batch": setup.batch,
@@ -69,12 +116,18 @@ def _trial(reading: Reading) -> dict[str, Any]:
         "repetition": trial.repetition,
         "status": trial.status,
         "reason": trial.reason,
-        **summarise(trial.measurements, setup.load),
+        **summarise(trial.measurements, setup.load, trial.usage),
         "flags": list(reading.flags),
         "wrong_before_load": trial.wrong_before_load,
         "distinct_inputs": trial.distinct_inputs,
         "ready_s": trial.ready_s,
-        "server": {name: reading.figures.get(name) for name in usage},
+        "first_ms": trial.first_ms,
+        "model_ms": trial.model_ms,
+        "never_seen_p50_ms": reading.figures.get("fresh_ms"),
+        "repeated_p50_ms": reading.figures.get("repeated_ms"),
+        "cache_hit_rate": trial.cache_hit_rate,
+        "capacity_rps": reading.figures.get("capacity_rps"),
+        "probes": [_probe(probe) for probe in trial.capacity.probes] if trial.capacity else [],
         "codec": trial.codec and asdict(trial.codec),
         "usage": [sample._asdict() for sample in trial.usage],
         "settings": trial.settings,
@@ -82,7 +135,16 @@ def _trial(reading: Reading) -> dict[str, Any]:
     }
 
 
-_NOT_TABULAR = ("failures", "per_second", "urls", "usage", "settings", "log_tail")
+_NOT_TABULAR = (
+    "failures",
+    "per_second",
+    "urls",
+    "generators",
+    "probes",
+    "usage",
+    "settings",
+    "log_tail",
+)
 
 
 def flat(row: Mapping[str, Any]) -> dict[str, Any]:

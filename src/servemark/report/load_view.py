@@ -1,27 +1,28 @@
 """What `servemark load` shows in a terminal when it ends."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
-from servemark.analysis import flags
-from servemark.analysis.summary import latency_ms
+from servemark.analysis import flags, resources
+from servemark.analysis.summary import latency_ms, worker_flags
 from servemark.core import units
 from servemark.core.histogram import Histogram
-from servemark.core.measurement import Measurement, merge
-from servemark.core.records import Load
+from servemark.core.measurement import Measurement, merge, merge_by
+from servemark.core.records import Load, Objective, Probe, Usage
 from servemark.core.units import figure
 from servemark.report.console import show_table
+from servemark.report.document import NONE, Table
 
 BINS, BAR_WIDTH = 12, 40
 
 
-def show(parts: Sequence[Measurement], load: Load, to: Console) -> None:
+def show(parts: Sequence[Measurement], load: Load, usage: Sequence[Usage], to: Console) -> None:
     seen = merge(parts)
     raised = flags.of_measurement(seen, load)
-    for name, text in _totals(seen, load, "generator-bound" in raised):
+    for name, text in (*_totals(seen, load, "generator-bound" in raised), *_server(usage, seen)):
         to.print(Text.assemble((f"{name:<12}", "bold"), text), soft_wrap=True)
     if (latency := seen.latency).count:
         named = latency_ms(latency)
@@ -29,14 +30,10 @@ def show(parts: Sequence[Measurement], load: Load, to: Console) -> None:
         columns = [f">{name.replace('999', '99.9')}" for name in order]
         show_table(to, "Latency, ms", columns, [[figure(named[name] or 0) for name in order]])
         show_table(to, "Histogram", [">Up to ms", ">Replies", " "], _histogram(latency))
-    if len(parts) > 1:
-        columns = ["URL", ">Sent", ">OK", ">Req/s", ">p50 ms", ">p99 ms"]
-        rows = [
-            [p.url, f"{p.sent:,}", f"{p.ok:,}", figure(p.throughput_rps)]
-            + [figure(p.latency.percentile_ms(n)) if p.latency.count else "-" for n in (50, 99)]
-            for p in parts
-        ]
-        show_table(to, "By URL", columns, rows)
+    for field, title in (("url", "URL"), ("worker", "Dask worker")):
+        if len(each := merge_by(field, parts)) > 1:
+            table = breakdown(title, each, load)
+            show_table(to, table.title, table.columns, table.rows)
     rows = [[f.kind, f"{f.count:,}", f.code, f.message] for f in seen.failures]
     if seen.wrong_example:
         rows.append(["wrong", f"{seen.wrong:,}", "", seen.wrong_example])
@@ -44,6 +41,45 @@ def show(parts: Sequence[Measurement], load: Load, to: Console) -> None:
         show_table(to, "Failures", ["Class", ">Count", "Code", "Example"], rows)
     if raised:
         show_table(to, "Flags", ["Flag", "Advice"], [[flag, flags.ADVICE[flag]] for flag in raised])
+
+
+def breakdown(by: str, parts: Mapping[str, Measurement], load: Load) -> Table:
+    rows = [
+        [name, f"{part.sent:,}", f"{part.ok:,}", figure(part.throughput_rps)]
+        + [figure(part.latency.percentile_ms(n)) if part.latency.count else NONE for n in (50, 99)]
+        + [", ".join(worker_flags(part, load))]
+        for name, part in parts.items()
+    ]
+    return Table(
+        f"By {by}", [by, ">Sent", ">OK", ">Req/s", ">p50 ms", ">p99 ms", "Flags"], rows, brief=True
+    )
+
+
+def describe_probe(probe: Probe, goal: Objective) -> str:
+    seen = probe.measurement
+    outcome = {
+        "passed": "passed",
+        "late": "failed: too many were late",
+        "errors": "failed: over the error budget",
+        "backlog": "failed: a queue built up",
+    }[probe.verdict]
+    return (
+        f"{figure(probe.load.rate or 0):>9} req/s: p{goal.percentile:g} "
+        f"{figure(seen.latency.percentile_ms(goal.percentile))} ms, {probe.violations:,} violations "
+        f"in {seen.sent + seen.unsent:,}; {outcome}"
+    )
+
+
+def _server(usage: Sequence[Usage], seen: Measurement) -> list[tuple[str, str]]:
+    if not (used := resources.figures(usage, seen)):
+        return []
+    each = f"{figure(used['cpu_ms_per_request'])} CPU ms per request, " if seen.ok_in_window else ""
+    return [
+        (
+            "Server",
+            f"{figure(used['cpu_cores'])} cores busy, {each}{units.size(used['peak_rss_bytes'])} at most",
+        )
+    ]
 
 
 def _totals(seen: Measurement, load: Load, bound: bool) -> list[tuple[str, str]]:

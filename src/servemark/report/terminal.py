@@ -52,8 +52,10 @@ def show_plan(
         rows = [
             [
                 *(setup.deployment.name, setup.protocol, setup.payload, str(setup.batch)),
-                setup.load.label,
-                units.duration(setup.load.duration_s or 0),
+                setup.label,
+                f"{setup.load.requests:,} requests"
+                if setup.load.requests
+                else units.duration(setup.load.duration_s or 0),
                 str(experiment.repeat),
                 skipped.get(setup, ""),
             ]

@@ -4,57 +4,47 @@ import contextlib
 import random
 import re
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from servemark.core.errors import ServemarkError
 from servemark.core.measurement import Measurement
-from servemark.core.records import Deployment, Experiment, Setup, Trial
-from servemark.core.tensors import Tensors
-from servemark.deploy import cores
+from servemark.core.records import Deployment, Setup, Trial
+from servemark.deploy import cores, gpu
 from servemark.experiment.plan import Plan
-from servemark.protocols import PROTOCOLS
-from servemark.runner import hosting, verify, workload
+from servemark.generator.engine import Generate
+from servemark.runner import hosting, usage, verify
 from servemark.runner.progress import Progress
+from servemark.runner.supplies import Supplies
 from servemark.runner.trial import Bench, run_trial
-from servemark.runner.workload import Workload
 
 
-def schedule(experiment: Experiment) -> Iterator[tuple[int, list[Setup]]]:
+def schedule(plan: Plan) -> Iterator[tuple[int, list[Setup]]]:
     """Each server's repetition and trials. The shuffle is seeded, so a resumed run keeps it."""
-    rng = random.Random(experiment.seed)
-    deployments = list(dict.fromkeys(setup.deployment for setup in experiment.setups))
-    for repetition in range(experiment.repeat):
-        for deployment in rng.sample(deployments, len(deployments)):
-            setups = [setup for setup in experiment.setups if setup.deployment == deployment]
-            yield repetition, rng.sample(setups, len(setups))
+    rng = random.Random(plan.experiment.seed)
+    for repetition in range(plan.experiment.repeat):
+        for setups in rng.sample(plan.servers, len(plan.servers)):
+            shuffled = rng.sample(setups, len(setups))
+            yield repetition, sorted(shuffled, key=lambda setup: setup.study != "cold-start")
 
 
+def _sampler(hosted: hosting.Hosted) -> usage.Sampler | None:
+    deployment = hosted.deployment
+    if not hosted.processes:
+        return usage.of_running(deployment.pid, deployment.prometheus)
+    sample = usage.of_guardians([process.guardian.pid for process in hosted.processes])
+    if deployment.device == "cpu":
+        return sample
+    add_gpu = gpu.reader()
+    return lambda at_s: (found := sample(at_s)) and add_gpu(found)
+
+
+@dataclass(frozen=True)
 class Serving:
-    """Holds what the trials of a run share: exported artifacts and encoded requests."""
-
-    def __init__(self, plan: Plan, work: Path, logs: Path, progress: Progress) -> None:
-        self._plan, self._logs, self._progress = plan, logs, progress
-        self._artifacts = hosting.Artifacts(plan.model, work)
-        self._answered: dict[int, tuple[list[Tensors], list[Tensors]]] = {}
-        self._workloads: dict[tuple[str, int], Workload] = {}
-
-    def _workload(self, setup: Setup) -> Workload:
-        plan, key = self._plan, (setup.protocol, setup.batch)
-        if setup.batch not in self._answered:
-            count, seed = plan.experiment.inputs, plan.experiment.seed
-            inputs = workload.draw(plan.model, plan.data, setup.batch, count, seed)
-            self._answered[setup.batch] = inputs, plan.model.reference(inputs)
-        if key not in self._workloads:
-            protocol, answered = PROTOCOLS[setup.protocol], self._answered[setup.batch]
-            self._workloads[key] = workload.encode(
-                plan.model, protocol, hosting.MODEL_NAME, *answered
-            )
-        return self._workloads[key]
-
-    def _log(self, deployment: Deployment, repetition: int) -> Path:
-        name = re.sub(r"[^A-Za-z0-9]+", "-", deployment.name).strip("-")[:100]
-        return self._logs / f"{name}-{repetition + 1}.log"
+    plan: Plan
+    supplies: Supplies
+    logs: Path
+    progress: Progress
+    generate: Generate
 
     def run(self, setups: list[Setup], repetition: int, save: Callable[[Trial], None]) -> None:
         """A server that dies is started again for the trials that remain."""
@@ -65,34 +55,73 @@ class Serving:
                     waiting.remove(trial.setup)
                     save(trial)
 
-    def _on_one_server(self, setups: list[Setup], repetition: int) -> Generator[Trial, None, None]:
-        deployment, progress = setups[0].deployment, self._progress
-        workloads = {setup: self._workload(setup) for setup in setups}
-        placement = cores.place(deployment.cores)
-        protocols = sorted({setup.protocol for setup in setups})
-        progress.begin(f"starting {deployment.name}")
-        log = self._log(deployment, repetition)
-        with hosting.host(deployment, self._artifacts, protocols, log, placement.server) as hosted:
+    def _log(self, deployment: Deployment, repetition: int) -> Path:
+        name = re.sub(r"[^A-Za-z0-9]+", "-", deployment.name).strip("-")[:100]
+        return self.logs / f"{name}-{repetition + 1}.log"
 
-            def failed(setup: Setup, error: ServemarkError) -> Trial:
+    def _on_one_server(self, setups: list[Setup], repetition: int) -> Generator[Trial, None, None]:
+        deployment, supplies = setups[0].deployment, self.supplies
+        placement = (
+            cores.place(deployment.cores * deployment.replicas)
+            if not deployment.url
+            else cores.Placement()
+        )
+        self.progress.begin(f"starting {deployment.name}")
+        alone = placement.server[: deployment.cores], self.logs / "in-process.log"
+        model_ms = {setup: supplies.time_model(setup, *alone) for setup in setups}
+        # Encoded before the launch, which starts the clock of a cold start.
+        probe = supplies.pooled(setups[0])
+        artifacts, log = supplies.artifacts[setups[0].payload], self._log(deployment, repetition)
+        protocols = sorted({setup.protocol for setup in setups})
+        with hosting.host(deployment, artifacts, protocols, log, placement.server) as hosted:
+
+            def failed(setup: Setup, error: verify.DeploymentError) -> Trial:
                 return Trial(setup, repetition, "failed", str(error), hosted.log_tail())
 
             try:
-                ready_s = verify.await_ready(hosted, workloads[setups[0]])
+                with cores.pinned(placement.generator):
+                    ready_s, first_ms = verify.await_ready(hosted, probe)
             except verify.DeploymentError as error:
                 yield from (failed(setup, error) for setup in setups)
                 return
-            bench = Bench(hosted, placement, progress.tick)
-            verified: dict[int, Measurement] = {}
-            for setup, sent in workloads.items():
-                progress.begin(progress.describe(setup, repetition))
+            if exposed := tuple(hosted.exposed()):
+                self.progress.say(
+                    f"warning: {deployment.name} listens beyond loopback, on {', '.join(exposed)}"
+                )
+            bench = Bench(hosted, placement, self.generate, _sampler(hosted), self.progress.tick)
+            verified: dict[tuple[str, int], Measurement] = {}
+            for setup in setups:
+                self.progress.begin(self.progress.describe(setup, repetition))
+                trial = Trial(setup, repetition, "ok", model_ms=model_ms[setup], exposed=exposed)
+                if hosted.processes:
+                    trial = replace(trial, ready_s=ready_s, first_ms=first_ms)
                 try:
-                    if id(sent) not in verified:
-                        verified[id(sent)] = verify.verify(hosted, sent, setup.load.timeout_s)
+                    trial, fit = self._verified_trial(bench, trial, verified)
                 except verify.DeploymentError as error:
-                    yield from (failed(s, error) for s in setups if workloads[s] is sent)
-                    return
-                trial, fit = run_trial(bench, sent, setup, repetition, verified[id(sent)])
-                yield replace(trial, ready_s=ready_s if hosted.processes else None)
+                    trial, fit = failed(setup, error), False
+                yield trial
                 if not fit:
                     return
+
+    def _verified_trial(
+        self, bench: Bench, trial: Trial, verified: dict[tuple[str, int], Measurement]
+    ) -> tuple[Trial, bool]:
+        setup, hosted, goal = trial.setup, bench.hosted, self.plan.experiment.objective
+        sent, key, wrong = self.supplies.pooled(setup), (setup.protocol, setup.batch), None
+        # Verifying first would warm the server up. A cold start's replies are judged all the same.
+        if setup.study != "cold-start":
+            if key not in verified:
+                with cores.pinned(bench.placement.generator):
+                    verified[key] = verify.verify(hosted, sent, setup.load.timeout_s)
+            speedup, wrong = verify.repeat_speedup(verified[key]), verified[key].wrong_example
+            trial = replace(trial, wrong_before_load=verified[key].wrong, repeat_speedup=speedup)
+        if setup.study in ("cold-start", "repeats"):
+            if not (drawn := self.supplies.never_seen(setup, trial.repetition)):
+                reason = "the model has too few distinct inputs to keep sending new ones"
+                return Trial(setup, trial.repetition, "skipped", reason), True
+            sent, beforehand = drawn
+            if beforehand:
+                verify.ask(
+                    hosted, beforehand, range(len(beforehand.requests)), setup.load.timeout_s
+                )
+        return run_trial(bench, sent, trial, wrong, goal)

@@ -5,47 +5,73 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from servemark.core import measurement
+from servemark.core.errors import InputError, ServemarkError
 from servemark.core.measurement import Measurement
-from servemark.core.records import Load, Setup, Trial, Usage
+from servemark.core.records import Load, Objective, Trial, Usage
 from servemark.deploy import cores
-from servemark.deploy.monitor import TreeMonitor
-from servemark.generator.engine import Live, measure
-from servemark.generator.plan import Job, UnreachableError, connection_counts
-from servemark.runner import verify
+from servemark.generator.engine import Generate, Live, Watcher
+from servemark.generator.plan import Job, connection_counts
+from servemark.runner import capacity, usage, verify
 from servemark.runner.hosting import Hosted
 from servemark.runner.workload import Workload
-
-USAGE_SAMPLES = 300
-"""At most about this many per trial, however long it is."""
 
 
 @dataclass(frozen=True)
 class Bench:
-    """A deployment that is up, and where its load is generated."""
+    """A deployment that is up, and what loads and observes it."""
 
     hosted: Hosted
     placement: cores.Placement
+    generate: Generate
+    sampler: usage.Sampler | None
     tick: Callable[[], None]
     """Called now and then, for the progress display."""
 
 
-def apply_load(
-    bench: Bench, workload: Workload, load: Load
+def _apply(
+    bench: Bench, workload: Workload, load: Load, also: Watcher | None = None
 ) -> tuple[tuple[Measurement, ...], tuple[Usage, ...]]:
-    hosted, usage = bench.hosted, []
-    monitor = TreeMonitor([process.guardian.pid for process in hosted.processes])
-    every_s = (load.duration_s or 0) / USAGE_SAMPLES
+    hosted, recorder = bench.hosted, usage.Recorder(bench.sampler)
 
     def watch(live: Live) -> str | None:
-        if hosted.processes and (not usage or live.elapsed_s - usage[-1].at_s >= every_s):
-            usage.append(monitor.sample(live.elapsed_s))
+        recorder.note(live.elapsed_s)
         bench.tick()
-        return hosted.ended()
+        return hosted.ended() or (also(live) if also else None)
 
     endpoints = [workload.at(server) for server in hosted.endpoints[workload.protocol.transport]]
+    job = Job(endpoints, workload.requests, load, workload.order)
     with cores.pinned(bench.placement.generator):
-        measured = measure(Job(endpoints, workload.requests, load), workload.judge, watch)
-    return measured, tuple(usage)
+        return bench.generate(job, workload.judge, watch), tuple(recorder.samples)
+
+
+def _measure(bench: Bench, workload: Workload, load: Load, trial: Trial) -> Trial:
+    before = bench.hosted.cache_counts()
+    measured, used = _apply(bench, workload, load)
+    trial = replace(trial, measurements=measured, usage=used)
+    if before and (after := bench.hosted.cache_counts()) and sum(after) > sum(before):
+        return replace(trial, cache_hit_rate=(after[0] - before[0]) / (sum(after) - sum(before)))
+    return trial
+
+
+def _search(bench: Bench, workload: Workload, load: Load, trial: Trial, goal: Objective) -> Trial:
+    """The trial's measurement is that of the probe which confirmed the capacity."""
+    last = trial
+
+    def apply(probe: Load, watch: Watcher | None) -> Measurement:
+        nonlocal last
+        measured, used = _apply(bench, workload, probe, watch)
+        last = replace(trial, measurements=measured, usage=used)
+        if ended := bench.hosted.ended():
+            raise verify.DeploymentError(ended)
+        return measurement.merge(measured)
+
+    try:
+        found = capacity.Search(apply, load, goal, lambda _: bench.tick()).run()
+    except ServemarkError:
+        if measurement.merge(last.measurements).wrong_example:
+            return last
+        raise
+    return replace(last if found.rps else trial, capacity=found)
 
 
 def _settings(bench: Bench, workload: Workload, load: Load) -> dict[str, str]:
@@ -64,32 +90,39 @@ def _settings(bench: Bench, workload: Workload, load: Load) -> dict[str, str]:
 
 
 def run_trial(
-    bench: Bench, workload: Workload, setup: Setup, repetition: int, verified: Measurement
+    bench: Bench, workload: Workload, trial: Trial, wrong_before: str | None, goal: Objective | None
 ) -> tuple[Trial, bool]:
-    """The trial, and whether the server is fit for another."""
-    hosted = bench.hosted
-    load = replace(setup.load, seed=setup.load.seed + repetition)
-    trial = Trial(
-        setup,
-        repetition,
-        "ok",
-        wrong_before_load=verified.wrong,
+    """Fills in the trial's measurements, and says whether the server is fit for another."""
+    hosted, setup = bench.hosted, trial.setup
+    load = replace(setup.load, seed=setup.load.seed + trial.repetition)
+    if workload.order:
+        load = replace(load, requests=len(workload.order))
+    trial = replace(
+        trial,
         distinct_inputs=workload.distinct,
         shared_cores=bool(hosted.processes) and not bench.placement.server,
         settings=_settings(bench, workload, load),
     )
     try:
-        measured, usage = apply_load(bench, workload, load)
-        trial = replace(trial, measurements=measured, usage=usage, codec=workload.codec())
+        if goal and setup.study == "capacity":
+            trial = _search(bench, workload, load, trial, goal)
+        else:
+            trial = _measure(bench, workload, load, trial)
+        trial = replace(trial, codec=workload.codec())
         verify.await_idle(hosted, workload, load.timeout_s)
-    except (verify.DeploymentError, UnreachableError) as error:
+    except InputError:
+        raise
+    except ServemarkError as error:
         time.sleep(0.1)  # Lets the server's last words reach its log.
         return replace(trial, status="failed", reason=str(error), log_tail=hosted.log_tail()), False
-    total = measurement.merge(measured)
-    if example := verified.wrong_example or total.wrong_example:
+    total = measurement.merge(trial.measurements)
+    if example := wrong_before or total.wrong_example:
         trial = replace(trial, status="failed", reason=f"wrong answers; {example}")
-    elif not total.ok_in_window:
-        cause = f"; {total.failures[0].code}: {total.failures[0].message}" if total.failures else ""
+    elif total.incomplete:
+        trial = replace(trial, status="failed", reason=total.incomplete)
+    elif not total.ok_in_window and not trial.capacity:
+        cause = "".join(f"; {f.code}: {f.message}" for f in total.failures[:1])
+        cause = cause or "; each took longer than the trial, so raise its duration"
         reason = f"no request succeeded within the window{cause}"
         trial = replace(trial, status="failed", reason=reason, log_tail=hosted.log_tail())
     # A server may still be working through calls that we gave up on.

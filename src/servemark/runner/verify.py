@@ -1,6 +1,7 @@
 """Proves that a server is ready and right, by asking it and judging what it says."""
 
 import time
+from collections.abc import Sequence
 
 from servemark.core import measurement, units
 from servemark.core.errors import ServemarkError
@@ -13,19 +14,35 @@ from servemark.runner.workload import Workload
 
 RETRY_EVERY_S = 0.02
 VERIFY_CONCURRENCY = 4
+ASKED_TWICE = 40
+FRESH, REPEATED, OTHER = range(3)
+"""The groups in which latencies are kept apart."""
 
 
 class DeploymentError(ServemarkError):
     """A server would not start, died, hung, or cannot answer."""
 
 
-def _ask(hosted: Hosted, workload: Workload, count: int, timeout_s: float) -> Measurement:
-    """Sends each server the first `count` requests. Stops at the first failure."""
-    load = Load(min(count, VERIFY_CONCURRENCY), requests=count, timeout_s=timeout_s)
+def ask(
+    hosted: Hosted, workload: Workload, indexes: Sequence[int], timeout_s: float
+) -> Measurement:
+    return _send(hosted, workload.arranged([(index, 0) for index in indexes]), timeout_s)
+
+
+def _send(
+    hosted: Hosted, workload: Workload, timeout_s: float, slots: int = VERIFY_CONCURRENCY
+) -> Measurement:
+    """Sends each server the workload's order once. Stops at the first failure."""
+    count = len(workload.order or workload.requests)
+    load = Load(min(count, slots), requests=count, timeout_s=timeout_s)
     parts: list[Measurement] = []
     for server in hosted.endpoints[workload.protocol.transport]:
         job = Job(
-            [workload.at(server)], workload.requests[:count], load, connect_timeout_s=timeout_s
+            [workload.at(server)],
+            workload.requests,
+            load,
+            workload.order,
+            connect_timeout_s=timeout_s,
         )
         try:
             parts += measure(job, workload.judge, lambda live: "failed" if live.failures else None)
@@ -37,17 +54,18 @@ def _ask(hosted: Hosted, workload: Workload, count: int, timeout_s: float) -> Me
     return asked
 
 
-def await_ready(hosted: Hosted, workload: Workload) -> float:
-    """Seconds from launch to the first answer. An open port or a health route proves nothing.
+def await_ready(hosted: Hosted, workload: Workload) -> tuple[float, float]:
+    """Seconds from launch to the first answer, and that request's milliseconds.
 
-    A wrong answer ends the wait too: waiting will not mend it, and `verify` reports it.
+    An open port or a health route proves nothing. A wrong answer ends the wait too: waiting will
+    not mend it, and `verify` reports it.
     """
     limit_s = hosted.deployment.startup_timeout_s
     while True:
         left_s = hosted.launched_at + limit_s - time.monotonic()
         try:
-            _ask(hosted, workload, 1, max(left_s, 0.5))
-            return time.monotonic() - hosted.launched_at
+            first = ask(hosted, workload, [0], max(left_s, 0.5))
+            return time.monotonic() - hosted.launched_at, first.latency.max_ns / 1e6
         except DeploymentError as error:
             if not hosted.processes:
                 raise
@@ -60,17 +78,31 @@ def await_ready(hosted: Hosted, workload: Workload) -> float:
 
 
 def verify(hosted: Hosted, workload: Workload, timeout_s: float) -> Measurement:
-    """Asks every distinct request once."""
+    """Asks every distinct request.
+
+    The first few are asked twice, one at a time and interleaved, and timed in two groups: a
+    server that is much faster the second time has a cache, which a small pool of inputs would hit.
+    """
+    count = len(workload.requests)
+    twice = range(1, min(count, ASKED_TWICE))
+    pairs = [send for index in twice for send in ((index, FRESH), (index - 1, REPEATED))]
+    rest = [(index, OTHER) for index in range(len(twice), count)]
     try:
-        return _ask(hosted, workload, len(workload.requests), timeout_s)
+        timed = [_send(hosted, workload.arranged(pairs), timeout_s, slots=1)] if pairs else []
+        return measurement.merge([*timed, _send(hosted, workload.arranged(rest), timeout_s)])
     except DeploymentError as error:
         raise DeploymentError(f"verification failed: {hosted.ended() or error}") from None
+
+
+def repeat_speedup(verified: Measurement) -> float | None:
+    fresh, repeated = verified.latency_by_group[FRESH], verified.latency_by_group[REPEATED]
+    return fresh.percentile_ms(50) / repeated.percentile_ms(50) if fresh.count >= 7 else None
 
 
 def await_idle(hosted: Hosted, workload: Workload, timeout_s: float) -> None:
     """After a load: one more answer shows that the server lives and has no backlog left."""
     try:
-        _ask(hosted, workload, 1, timeout_s)
+        ask(hosted, workload, [0], timeout_s)
     except DeploymentError as error:
         # A dying server closes its sockets a moment before its guardian reports it.
         time.sleep(0.3)

@@ -27,8 +27,9 @@ def draw(model: Model, data: Dataset | None, batch: int, count: int, seed: int) 
     if data and data.batches:
         edges = np.cumsum([0, *data.batches[:count]])
         return [_slice(data.tensors, slice(a, b)) for a, b in pairwise(edges)]
-    one_row = _slice(data.tensors, slice(1)) if data else model.sample(1, seed)
-    request_bytes = batch * sum(array.nbytes for array in one_row.values())
+    request_bytes = batch * row_bytes(
+        _slice(data.tensors, slice(1)) if data else model.sample(1, seed)
+    )
     if request_bytes > limits.MESSAGE_BYTES // 2:
         raise InputError(f"a batch of {batch:,} is over the limit of 128 MiB. Use a smaller one.")
     count = min(count, max(SMALLEST_POOL, POOL_BYTES // request_bytes))
@@ -39,6 +40,11 @@ def draw(model: Model, data: Dataset | None, batch: int, count: int, seed: int) 
         chosen = np.random.default_rng(seed).integers(have, size=count * batch)
         pool = _slice(data.tensors, slice(count) if batch == 1 else chosen)
     return [_slice(pool, slice(i * batch, (i + 1) * batch)) for i in range(count)]
+
+
+def row_bytes(tensors: Tensors) -> int:
+    sizes = (sum(map(len, a.flat)) if a.dtype == object else a.nbytes for a in tensors.values())
+    return max(1, sum(sizes) // rows(tensors))
 
 
 def _slice(tensors: Tensors, which: slice | np.ndarray) -> Tensors:
@@ -54,6 +60,7 @@ class Workload:
     answers: Sequence[Tensors]
     requests: Sequence[Request]
     encode_ms: float
+    order: Sequence[int] | None = None
     _decoded: list[tuple[int, float]] = field(default_factory=list)
 
     @property
@@ -65,6 +72,17 @@ class Workload:
         prefix, mark, query = server.path.partition("?")
         path = prefix.rstrip("/") + self.protocol.path(self.route) + mark + query
         return replace(server, path=path)
+
+    def arranged(self, sends: Sequence[tuple[int, int]]) -> "Workload":
+        """Sends these requests in this order; each is an index, and the group to time it in."""
+        slots = {send: slot for slot, send in enumerate(dict.fromkeys(sends))}
+        return replace(
+            self,
+            inputs=[self.inputs[index] for index, _ in slots],
+            answers=[self.answers[index] for index, _ in slots],
+            requests=[replace(self.requests[index], group=group) for index, group in slots],
+            order=[slots[send] for send in sends],
+        )
 
     def judge(self, request: int, body: bytes) -> str | None:
         began = time.perf_counter()
@@ -109,5 +127,8 @@ def encode(
         began = time.perf_counter()
         requests.append(protocol.encode(route, tensors))
         seconds.append(time.perf_counter() - began)
+        limits.within(
+            "one request's size in bytes", len(requests[-1].body), 0, limits.MESSAGE_BYTES
+        )
     encode_ms = 1000 * statistics.median(seconds)
     return Workload(model, protocol, route, inputs, answers, requests, encode_ms)

@@ -92,6 +92,11 @@ def _of_trial(trial: Trial, repetitions: int) -> dict[str, str]:
         "protocol": trial.setup.protocol,
     }
     if not deployment.url:
-        for name in ("cores", "workers", "threads"):
+        for name in ("cores", "workers", "threads", "replicas", "device"):
             settings[name] = str(getattr(deployment, name))
+        wait = units.duration(deployment.batch_wait_s)
+        settings["dynamic batching"] = (
+            f"up to {deployment.max_batch} within {wait}" if deployment.max_batch else "off"
+        )
+        settings["response cache"] = "on" if deployment.cache else "off"
     return {key: value for key, value in {**settings, **trial.settings}.items() if value}

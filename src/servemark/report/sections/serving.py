@@ -1,37 +1,32 @@
-"""Throughput, latency, errors, CPU and memory of the deployments."""
+"""Throughput, latency, CPU and memory of the deployments."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from servemark.analysis.cells import Cell, by_payload, labels
-from servemark.analysis.intervals import Estimate
-from servemark.core.measurement import merge_failures
+from servemark.analysis.cells import Cell, at_reference_load, by_payload, labels
 from servemark.core.units import figure
 from servemark.report import charts
 from servemark.report.charts import Point
-from servemark.report.document import NONE, Section, Table, bounds, centre
+from servemark.report.document import Section, Table, bounds, centre
 
 _PERCENTILES = {"p50": "p50", "p90": "p90", "p99": "p99", "p999": "p99.9"}
 
 
 def sections(cells: Sequence[Cell]) -> Iterator[Section]:
-    measured = [cell for cell in cells if cell.counted]
-    if measured:
+    if measured := [cell for cell in cells if cell.counted]:
         view = _View(measured, cells)
         yield from (view.throughput(), view.latency())
-    if any(reading.seen.sent for cell in cells for reading in cell.readings):
-        yield _errors(cells)
-    if any(cell.values("cpu_cores") for cell in measured):
-        yield view.resources()
+
+
+def resources(cells: Sequence[Cell]) -> Iterator[Section]:
+    if measured := [cell for cell in cells if cell.values("cpu_cores")]:
+        yield _View(measured, cells).resources()
+    if on_gpu := [cell for cell in cells if cell.values("gpu_percent")]:
+        yield _View(on_gpu, cells).gpu()
 
 
 def _level(cell: Cell) -> str:
     load = cell.setup.load
-    return f"{load.rate:,g}/s" if load.rate else f"{load.concurrency:,}"
-
-
-def _first_load(group: Sequence[Cell]) -> list[Cell]:
-    return [cell for cell in group if _level(cell) == _level(group[0])]
+    return f"{load.rate:,.10g}/s" if load.rate else f"{load.concurrency:,}"
 
 
 class _View:
@@ -51,7 +46,7 @@ class _View:
     def across_loads(self, what: str, name: str, unit: str) -> Iterator[charts.Chart]:
         for payload, group in self.groups.items():
             points = self.points(group, name)
-            if len(_first_load(group)) < len(group):
+            if len(at_reference_load(group)) < len(group):
                 title = f"{what} by {self.axis.lower()}, {payload}"
                 yield charts.lines(title, (self.axis, unit), points, self.series)
             else:
@@ -95,10 +90,10 @@ class _View:
         for payload, group in self.groups.items():
             points = [
                 Point(self.names[cell.setup], cell.estimate(name), shown)
-                for cell in _first_load(group)
+                for cell in at_reference_load(group)
                 for name, shown in _PERCENTILES.items()
             ]
-            title = f"Percentiles at {group[0].setup.load.label}, {payload}"
+            title = f"Percentiles at {at_reference_load(group)[0].setup.load.label}, {payload}"
             figures.append(charts.lines(title, ("Percentile", "Milliseconds"), points, self.series))
             rows = [
                 [self.names[cell.setup], _level(cell)]
@@ -120,9 +115,9 @@ class _View:
 
     def resources(self) -> Section:
         payload, group = next(iter(self.groups.items()))
-        where = f"at {group[0].setup.load.label}, {payload}"
+        where = f"at {at_reference_load(group)[0].setup.load.label}, {payload}"
         cost, memory = (
-            self.points(_first_load(group), name)
+            self.points(at_reference_load(group), name)
             for name in ("cpu_ms_per_request", "peak_rss_bytes")
         )
         columns = [">Cores busy", ">CPU ms per request", ">95% interval", ">Peak memory, MB"]
@@ -153,46 +148,14 @@ class _View:
             ],
         )
 
-
-def _errors(cells: Sequence[Cell]) -> Section:
-    names = labels(cells)
-    asked: Counter[str] = Counter()
-    by_class: Counter[tuple[str, str]] = Counter()
-    rows = []
-    for cell in cells:
-        name, seen = names[cell.setup], [reading.seen for reading in cell.readings]
-        asked[name] += sum(one.sent + one.unsent for one in seen)
-        failures = merge_failures(failure for one in seen for failure in one.failures)
-        found = [(f.kind, f.count, f"{f.code}: {f.message}") for f in failures]
-        example = next((one.wrong_example for one in seen if one.wrong_example), NONE)
-        found.append(("wrong", sum(one.wrong for one in seen), example))
-        found.append(("unsent", sum(one.unsent for one in seen), "no room to send it in time"))
-        for kind, count, message in found:
-            if count:
-                by_class[name, kind] += count
-                rows.append(
-                    [
-                        name,
-                        cell.setup.load.label,
-                        str(cell.setup.batch),
-                        kind,
-                        f"{count:,}",
-                        message,
-                    ]
-                )
-    points = []
-    for name, total in (+asked).items():
-        own = {f"{name}: {kind}": count for (who, kind), count in by_class.items() if who == name}
-        for label, count in (own or {name: 0}).items():
-            points.append(
-                Point(label, Estimate(100 * count / total), label=f"{count:,} of {total:,}")
-            )
-    series = [point.series for point in points]
-    columns = ["Deployment", "Load", ">Batch", "Class", ">Count", "Example"]
-    return Section(
-        "Errors",
-        "Every request is accounted for. The generator waits for what is in flight at the end of "
-        "a trial, so it adds no errors of its own.",
-        [charts.bars("Errors by class, all trials", "Per cent of requests", points, series)],
-        [Table("Errors by class", columns, rows, brief=True)] if rows else [],
-    )
+    def gpu(self) -> Section:
+        cells = [cell for group in self.groups.values() for cell in group]
+        scales = {"gpu_percent": 1, "peak_gpu_bytes": 1e-6, "gpu_joules_per_request": 1}
+        rows = [
+            [self.names[cell.setup], _level(cell), str(cell.setup.batch)]
+            + [centre(cell.estimate(name), scale) for name, scale in scales.items()]
+            for cell in cells
+        ]
+        columns = [">Batch", ">Per cent busy", ">Peak memory, MB", ">Joules per request"]
+        note = "From NVML, for the whole device: idle power and other users' work are included."
+        return Section("GPU", note, tables=[self.table("GPU", columns, rows, brief=True)])

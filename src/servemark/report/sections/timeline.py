@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from servemark.analysis.cells import Cell
 from servemark.analysis.intervals import Estimate
-from servemark.analysis.summary import latency_ms
-from servemark.core.units import figure
+from servemark.core.measurement import merge_by
 from servemark.report import charts
 from servemark.report.charts import Point
-from servemark.report.document import NONE, Section, Table
+from servemark.report.document import Section
+from servemark.report.load_view import breakdown
 
 MOST_POINTS = 600
 
@@ -34,13 +34,10 @@ def sections(cells: Sequence[Cell]) -> Iterator[Section]:
             charts.lines("Latency", ("Second", "Milliseconds"), delays, ["p50", "p99"]),
         ]
         yield Section("Over time", "The latest repetition, second by second.", figures)
-    if len(reading.trial.measurements) > 1:
-        rows = []
-        for seen in reading.trial.measurements:
-            latency = [latency_ms(seen.latency)[name] for name in ("p50", "p99")]
-            numbers = [
-                figure(n) if n is not None else NONE for n in (seen.throughput_rps, *latency)
-            ]
-            rows.append([seen.url, *numbers, f"{seen.failed + seen.wrong + seen.unsent:,}"])
-        columns = ["URL", ">Req/s", ">p50 ms", ">p99 ms", ">Errors"]
-        yield Section("By URL", tables=[Table("The latest repetition", columns, rows, brief=True)])
+    for field, title in (("url", "URL"), ("worker", "Dask worker")):
+        if len(parts := merge_by(field, reading.trial.measurements)) > 1:
+            yield Section(
+                f"By {title}",
+                "The latest repetition.",
+                tables=[breakdown(title, parts, reading.trial.setup.load)],
+            )

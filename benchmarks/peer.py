@@ -1,0 +1,60 @@
+"""A do-nothing nginx that answers both REST and gRPC, on a core of its own."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from servemark.core.launch import Launch
+from servemark.deploy import cores, supervisor
+
+JSON_REQUEST, JSON_REPLY = b'{"features": [12.5, -40.25]}', b'{"cluster_index": 7}'
+PROTO_REQUEST, PROTO_REPLY = (
+    b"\x0a\x10" + bytes(6) + b"\x29\x40" + bytes(6) + b"\x44\xc0",
+    b"\x08\x07",
+)
+
+_CONFIG = b"""
+daemon off; master_process off; pid nginx.pid; error_log stderr warn;
+events { worker_connections 4096; }
+http {
+    access_log off; keepalive_requests 2000000000;
+    client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
+    uwsgi_temp_path tmp; scgi_temp_path tmp;
+    server { listen 127.0.0.1:%d; default_type application/json; return 200 '%s'; }
+    server {
+        listen 127.0.0.1:%d http2; default_type application/grpc;
+        location / { add_trailer grpc-status 0; return 200 '%s'; }
+    }
+}
+"""
+
+
+def framed(message: bytes) -> bytes:
+    return b"\0" + len(message).to_bytes(4) + message
+
+
+@dataclass(frozen=True)
+class Peer:
+    rest_port: int
+    grpc_port: int
+
+
+@contextlib.contextmanager
+def nginx(folder: Path) -> Iterator[Peer]:
+    peer = Peer(*supervisor.free_ports(2))
+    config = _CONFIG % (peer.rest_port, JSON_REPLY, peer.grpc_port, framed(PROTO_REPLY))
+    launch = Launch(("nginx", "-p", str(folder), "-c", "nginx.conf"), files={"nginx.conf": config})
+    with supervisor.supervise(launch, folder, folder / "log", cores.place(1).server) as process:
+        while True:
+            if process.ended():
+                raise SystemExit(f"nginx {process.ended()}:\n{process.log_tail()}")
+            with (
+                contextlib.suppress(OSError),
+                socket.create_connection(("127.0.0.1", peer.grpc_port)),
+            ):
+                break
+            time.sleep(0.05)
+        yield peer

@@ -1,0 +1,42 @@
+"""What a server used during the window, from the monitor's samples."""
+
+import statistics
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from servemark.core.measurement import Measurement
+from servemark.core.records import Usage
+
+FIGURES = (
+    *("cpu_cores", "cpu_ms_per_request", "peak_rss_bytes"),
+    *("gpu_percent", "peak_gpu_bytes", "gpu_joules_per_request"),
+)
+
+
+def _per_second(totals: Sequence[tuple[float, float]], window_s: float) -> float:
+    """How fast a running total grew, over as much of the window as its samples span."""
+
+    def at(moment: float) -> float:
+        after = max(1, bisect_left(totals, moment, key=lambda sample: sample[0]))
+        (t0, v0), (t1, v1) = totals[after - 1], totals[after]
+        return v0 + (v1 - v0) * (moment - t0) / (t1 - t0 or 1)
+
+    begin, end = max(0, totals[0][0]), min(window_s, totals[-1][0])
+    return max(0, at(end) - at(begin)) / (end - begin)
+
+
+def figures(usage: Sequence[Usage], seen: Measurement) -> dict[str, float]:
+    inside = [sample for sample in usage if 0 <= sample.at_s <= seen.window_s]
+    if len(inside) < 2 or inside[0].at_s == inside[-1].at_s:
+        return {}
+    cores = _per_second([(sample.at_s, sample.cpu_s) for sample in usage], seen.window_s)
+    found = {"cpu_cores": cores, "peak_rss_bytes": max(sample.rss_bytes for sample in inside)}
+    if busy := [sample.gpu_percent for sample in inside if sample.gpu_percent is not None]:
+        found["gpu_percent"] = statistics.fmean(busy)
+        found["peak_gpu_bytes"] = max(sample.gpu_bytes or 0 for sample in inside)
+    if rate := seen.throughput_rps:
+        found["cpu_ms_per_request"] = 1000 * cores / rate
+        energy = [(s.at_s, s.gpu_joules) for s in usage if s.gpu_joules is not None]
+        if len(energy) == len(usage):
+            found["gpu_joules_per_request"] = _per_second(energy, seen.window_s) / rate
+    return found

@@ -1,0 +1,41 @@
+"""Reads an NVIDIA GPU's counters through NVML. They cover the whole device, not one process."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from servemark.core.errors import InputError
+from servemark.core.records import Usage
+
+
+def reader() -> Callable[[Usage], Usage]:
+    """Adds the first visible GPU's figures to a sample: that is the one the runtimes use."""
+    try:
+        import pynvml
+    except ImportError:
+        raise InputError('device = "cuda" needs the extra `gpu`: pip install ".[gpu]"') from None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
+    # CUDA counts from the fastest device unless told to count as NVML does. Servers inherit this.
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    try:
+        pynvml.nvmlInit()
+        if visible.isdecimal():
+            device = pynvml.nvmlDeviceGetHandleByIndex(int(visible))
+        else:
+            device = pynvml.nvmlDeviceGetHandleByUUID(visible)
+    except pynvml.NVMLError as error:
+        raise InputError(
+            f'device = "cuda", but no NVIDIA GPU answers ({error}). Check nvidia-smi, or leave device out.'
+        ) from None
+
+    def add(usage: Usage) -> Usage:
+        # Older cards have no energy counter, and a MIG slice no utilisation.
+        with contextlib.suppress(pynvml.NVMLError):
+            usage = usage._replace(gpu_bytes=pynvml.nvmlDeviceGetMemoryInfo(device).used)
+            usage = usage._replace(gpu_percent=pynvml.nvmlDeviceGetUtilizationRates(device).gpu)
+            usage = usage._replace(
+                gpu_joules=pynvml.nvmlDeviceGetTotalEnergyConsumption(device) / 1000
+            )
+        return usage
+
+    return add

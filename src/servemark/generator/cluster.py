@@ -1,0 +1,214 @@
+"""Shares a load among the workers of an existing Dask cluster."""
+
+import contextlib
+import logging
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from importlib import metadata
+from typing import Any
+
+from servemark.core.errors import InputError, ServemarkError
+from servemark.core.measurement import Measurement
+from servemark.core.wire import Request
+from servemark.generator import engine, failures, plan, remote, tally
+from servemark.generator.engine import Generate, Watcher
+from servemark.generator.plan import Job
+from servemark.generator.tally import Judge
+
+CALL_LIMIT_S, TRANSFER_LIMIT_S = 10, 300
+POLL_EVERY_S = 0.2
+CLOCK_READINGS = 5
+
+
+@contextlib.contextmanager
+def generator(scheduler: str | None) -> Iterator[Generate]:
+    """This process's own engine, or the cluster's if there is a scheduler."""
+    if scheduler is None:
+        yield engine.measure
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            '--scheduler needs the extra `distributed`: pip install ".[distributed]"'
+        ) from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client: Any = Client(scheduler, timeout=CALL_LIMIT_S, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise ServemarkError(
+            f"no Dask scheduler answers at {scheduler}: {error}. Give it as tcp://HOST:PORT."
+        ) from None
+    with client, contextlib.closing(Cluster(client)) as cluster:
+        cluster.check_versions()
+        yield cluster.measure
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client, self._key = client, uuid.uuid4().hex
+        self._workers = sorted(client.nthreads())
+        self._held: Sequence[Request] | None = None
+        if not self._workers:
+            raise ServemarkError("the Dask cluster has no workers. Start some with dask worker.")
+        self._threads = ThreadPoolExecutor(len(self._workers))
+
+    def _call(
+        self, worker: str, function: Callable[..., Any], *arguments: Any, limit_s: int
+    ) -> Any:
+        """The result, or the exception that came instead."""
+        try:
+            return self._client.run(
+                function, *arguments, workers=[worker], callback_timeout=limit_s
+            )[worker]
+        except Exception as error:  # Dask has many ways to say that a worker is gone.
+            return error
+
+    def _each(
+        self,
+        function: Callable[..., Any],
+        arguments: Mapping[str, Sequence[Any]],
+        limit_s: int = CALL_LIMIT_S,
+    ) -> dict[str, Any]:
+        """Calls the workers named in `arguments` at the same time."""
+        calls = {
+            worker: self._threads.submit(self._call, worker, function, *own, limit_s=limit_s)
+            for worker, own in arguments.items()
+        }
+        return {worker: call.result() for worker, call in calls.items()}
+
+    def _keyed(self, workers: Sequence[str], *arguments: Any) -> dict[str, Sequence[Any]]:
+        return dict.fromkeys(workers, (self._key, *arguments))
+
+    def close(self) -> None:
+        self._each(remote.close, self._keyed(self._workers), limit_s=2)
+        self._threads.shutdown()
+
+    def check_versions(self) -> None:
+        ours = metadata.version("servemark")
+        # The standard library's function: it works even where servemark is missing.
+        found = self._each(metadata.version, dict.fromkeys(self._workers, ("servemark",)))
+        for worker, theirs in found.items():
+            if theirs != ours:
+                has = (
+                    f"servemark {theirs}"
+                    if isinstance(theirs, str)
+                    else "no servemark that answers"
+                )
+                raise InputError(
+                    f"worker {worker} has {has}, and this is {ours}. Install {ours} there."
+                )
+
+    def measure(
+        self, job: Job, judge: Judge | None, watch: Watcher | None
+    ) -> tuple[Measurement, ...]:
+        lanes = self._divide(job)
+        self._connect(job, judge is not None, lanes)
+        self._start_together(list(lanes))
+        alive, stopped = self._follow(job, list(lanes), watch)
+        ended = self._each(remote.finish, self._keyed(alive), TRANSFER_LIMIT_S)
+        tallies = {worker: raw for worker, raw in ended.items() if not isinstance(raw, Exception)}
+        lost = [worker for worker in lanes if worker not in tallies]
+        self._workers = [worker for worker in self._workers if worker not in lost]
+        if not tallies:
+            raise ServemarkError("every Dask worker was lost during the load. Check the cluster.")
+        window_s = tally.window_s(
+            job, [t for own in tallies.values() for t in own], stopped is not None
+        )
+        parts = [
+            replace(part, worker=worker, incomplete=stopped)
+            for worker, own in tallies.items()
+            for part in engine.by_endpoint(job, lanes[worker], own, window_s, judge)
+        ]
+        why = "worker {} was lost, and its share of the load is missing from the figures"
+        gaps = [Measurement(parts[0].url, worker, incomplete=why.format(worker)) for worker in lost]
+        return (*gaps, *parts)
+
+    def _divide(self, job: Job) -> dict[str, list[dict[str, Any]]]:
+        """The lanes of one generator that has every worker's threads, dealt out in turn."""
+        plan.check(job.load)
+        count, shares = len(self._workers), defaultdict(list)
+        for lane in plan.lanes(
+            replace(job, load=replace(job.load, threads=job.load.threads * count))
+        ):
+            thread, worker = divmod(lane["thread"], count)
+            shares[self._workers[worker]].append(lane | {"thread": thread})
+        return shares
+
+    def _connect(self, job: Job, judged: bool, lanes: Mapping[str, list[dict[str, Any]]]) -> None:
+        if job.requests is not self._held:
+            _require(
+                self._each(remote.hold, self._keyed(self._workers, job.requests), TRANSFER_LIMIT_S)
+            )
+            self._held = job.requests
+        bare = replace(job, requests=())
+        _require(
+            self._each(
+                remote.connect, {w: (self._key, bare, judged, own) for w, own in lanes.items()}
+            )
+        )
+        while True:
+            states = _require(self._each(remote.status, self._keyed(list(lanes))))
+            if any(state["finished"] for state in states.values()):
+                _require(self._each(remote.finish, self._keyed(list(lanes))))
+            if all(state["connected"] for state in states.values()):
+                return
+            time.sleep(0.02)
+
+    def _clock_offset(self, worker: str) -> tuple[float, float]:
+        """The round trip of the quickest reading, and how far the worker's clock is ahead by it."""
+        readings = []
+        for _ in range(CLOCK_READINGS):
+            asked = time.monotonic()
+            theirs = _require({worker: self._call(worker, remote.clock, limit_s=CALL_LIMIT_S)})[
+                worker
+            ]
+            answered = time.monotonic()
+            readings.append((answered - asked, theirs - (asked + answered) / 2))
+        return min(readings)
+
+    def _start_together(self, workers: Sequence[str]) -> None:
+        """Each is told the same moment on its own clock, right to within half a round trip."""
+        offsets = {worker: self._clock_offset(worker) for worker in workers}
+        slowest = max(round_trip for round_trip, _ in offsets.values())
+        moment = time.monotonic() + 0.2 + 2 * slowest * len(workers)
+        _require(
+            self._each(
+                remote.start_at,
+                {w: (self._key, moment + ahead) for w, (_, ahead) in offsets.items()},
+            )
+        )
+
+    def _follow(
+        self, job: Job, alive: list[str], watch: Watcher | None
+    ) -> tuple[list[str], str | None]:
+        secrets = failures.secrets_of(job.endpoints, job.requests)
+        while True:
+            time.sleep(POLL_EVERY_S)
+            answers = self._each(remote.status, self._keyed(alive))
+            states = {worker: state for worker, state in answers.items() if isinstance(state, dict)}
+            alive = list(states)
+            if all(state["finished"] for state in states.values()):
+                return alive, None
+            elapsed = [s["elapsed_ns"] for s in states.values() if s["elapsed_ns"] is not None]
+            lanes = [lane for state in states.values() for lane in state["lanes"]]
+            if (
+                watch
+                and elapsed
+                and (stopped := watch(engine.live(job, max(elapsed), lanes, secrets)))
+            ):
+                return alive, stopped
+
+
+def _require(results: dict[str, Any]) -> dict[str, Any]:
+    """Before the load begins, any worker's failure is the run's."""
+    for worker, result in results.items():
+        if isinstance(result, ServemarkError):
+            raise result
+        if isinstance(result, Exception):
+            raise ServemarkError(f"Dask worker {worker} failed before the load began: {result!r}.")
+    return results

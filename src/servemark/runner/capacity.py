@@ -1,0 +1,172 @@
+"""Finds the highest Poisson rate at which an objective holds."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from servemark.analysis import flags
+from servemark.core import limits, objective
+from servemark.core.errors import ServemarkError
+from servemark.core.measurement import Measurement
+from servemark.core.records import Capacity, Load, Objective, Probe
+from servemark.core.units import figure
+from servemark.generator.engine import Live, Watcher
+
+Apply = Callable[[Load, Watcher | None], Measurement]
+"""Puts one load on the server."""
+
+RESOLUTION = 1.05
+"""The search ends when a passing and a failing rate are this close."""
+FIRST_GUESS, STEP_UP, STEP_DOWN, LOWEST_SHARE = 0.8, 1.25, 2, 1 / 64
+SATURATING_CONCURRENCY = 64
+DRAIN_LIMIT_S = 60
+MOST_CONFIRMATIONS = 6
+HOPELESS = "the objective could no longer be met"
+
+
+def violations(seen: Measurement, goal: Objective) -> int:
+    return seen.latency.count_over(goal.limit_ms * 1e6) + seen.failed + seen.unsent + seen.wrong
+
+
+class Search:
+    """`base.duration_s` is the least that a probe lasts. Evidence may ask for longer."""
+
+    def __init__(
+        self, apply: Apply, base: Load, goal: Objective, tell: Callable[[Probe], None]
+    ) -> None:
+        self._load_server, self._goal, self._tell = apply, goal, tell
+        self._base = replace(base, concurrency=None, rate=None, duration_s=None, warmup_s=0.0)
+        # A queue that grows slowly needs time to pass a generous limit.
+        self._probe_s = max(base.duration_s or 0, 10 * goal.limit_ms / 1000)
+        self._warmup_s = base.warmup_s
+        self._seeds = itertools.count(1000 * base.seed % 2**31)
+        self._probes: list[Probe] = []
+
+    def run(self) -> Capacity:
+        goal, saturating = self._goal, self._closed(SATURATING_CONCURRENCY, self._warmup_s)
+        alone = self._closed(len(saturating.url.split()), 0)
+        if not alone.ok or objective.clearly_missed(violations(alone, goal), alone.sent, goal):
+            cause = (
+                f"p{goal.percentile:g} is {figure(alone.latency.percentile_ms(goal.percentile))} ms"
+            )
+            if alone.failed:
+                cause = f"{alone.failed:,} of {alone.sent:,} fail ({alone.failures[0].code})"
+            return self._none(f"even with one request at a time, {cause}")
+        ceiling = max(seen.ok / seen.last_finish_s for seen in (saturating, alone) if seen.ok)
+        low, high = self._bracket(FIRST_GUESS * ceiling, max(0.1, LOWEST_SHARE * ceiling))
+        if not low:
+            return self._none(f"the lowest rate tried was {figure(high)} requests a second")
+        while high / low > RESOLUTION:
+            middle = math.sqrt(low * high)
+            low, high = (middle, high) if self._passes(middle) else (low, middle)
+        # Among many probes one passes by luck, so the answer must pass a fresh and longer one.
+        for step in range(MOST_CONFIRMATIONS):
+            if self._probe(low, stretch=2).verdict == "passed":
+                return self._found(low)
+            low /= RESOLUTION ** (step + 1)
+        return self._none("no rate that passed once passed again, so the server is erratic")
+
+    def _apply(self, load: Load, watch: Watcher | None) -> Measurement:
+        seen = self._load_server(load, watch)
+        if seen.wrong_example:
+            raise ServemarkError(f"wrong answers; {seen.wrong_example}")
+        if seen.incomplete not in (None, HOPELESS):
+            raise ServemarkError(seen.incomplete)
+        return seen
+
+    def _closed(self, concurrency: int, warmup_s: float) -> Measurement:
+        seconds = min(1.0, self._probe_s)
+        load = replace(self._base, concurrency=concurrency, duration_s=seconds, warmup_s=warmup_s)
+        return self._apply(load, None)
+
+    def _bracket(self, rate: float, lowest: float) -> tuple[float, float]:
+        """A rate that passes, or zero, and a higher one that fails."""
+        step = STEP_UP
+        if self._passes(rate):
+            while rate * step < limits.RATE and self._passes(rate * step):
+                rate, step = rate * step, min(2, step**2)
+            return rate, rate * step
+        while rate / step >= lowest:
+            if self._passes(rate / step):
+                return rate / step, rate
+            rate, step = rate / step, min(STEP_DOWN, step**2)
+        return 0, rate
+
+    def _passes(self, rate: float) -> bool:
+        probe = self._probe(rate)
+        # One hiccup of the machine can sink a rate that the server takes in its stride.
+        if (
+            probe.verdict == "late"
+            and probe.measurement.latency.percentile_ms(50) < self._goal.limit_ms / 3
+        ):
+            probe = self._probe(rate)
+        return probe.verdict == "passed"
+
+    def _probe(self, rate: float, stretch: int = 1) -> Probe:
+        goal = self._goal
+        count = max(math.ceil(rate * self._probe_s * stretch), objective.requests_needed(2, goal))
+        in_flight = min(max(Load.max_in_flight, math.ceil(2 * rate * goal.limit_ms / 1000)), 20_000)
+        load = replace(
+            self._base,
+            rate=rate,
+            arrivals="poisson",
+            requests=count,
+            timeout_s=max(self._base.timeout_s, 2 * goal.limit_ms / 1000),
+            max_in_flight=in_flight,
+            seed=next(self._seeds),
+        )
+        seen = self._apply(load, self._hopeless(objective.violations_allowed(count, goal)))
+        # What was in flight when we gave up is our doing, and says nothing of the server.
+        abandoned = seen.failed_by_kind.get("abandoned", 0)
+        missed, errors = violations(seen, goal) - abandoned, seen.failed + seen.unsent - abandoned
+        probe = Probe(load, replace(seen, samples=(), seconds=()), missed, "passed")
+        if errors > goal.error_budget * count:
+            probe = replace(probe, verdict="errors")
+        elif flags.falls_behind(seen):
+            probe = replace(probe, verdict="backlog")
+        elif seen.incomplete or not objective.holds(missed, seen.sent + seen.unsent, goal):
+            probe = replace(probe, verdict="late")
+        self._probes.append(probe)
+        self._tell(probe)
+        if seen.incomplete or errors:
+            self._drain(len(seen.url.split()))
+        return probe
+
+    def _hopeless(self, allowed: int) -> Watcher:
+        late_by_second: dict[int, int] = {}
+
+        def watch(live: Live) -> str | None:
+            # A second's histogram is good to 1%.
+            late_by_second[live.whole_seconds] = live.last_second.count_over(
+                self._goal.limit_ms * 1.01e6
+            )
+            known = sum(late_by_second.values()) + live.unsent + sum(f.count for f in live.failures)
+            return HOPELESS if known > allowed else None
+
+        return watch
+
+    def _drain(self, urls: int) -> None:
+        """The server may still be working through requests that we walked away from."""
+        deadline = time.monotonic() + DRAIN_LIMIT_S
+        while time.monotonic() < deadline:
+            seen = self._apply(replace(self._base, concurrency=urls, requests=5 * urls), None)
+            if seen.ok and seen.latency.percentile_ms(50) <= self._goal.limit_ms:
+                return
+            time.sleep(0.1)
+        raise ServemarkError(f"the server did not recover within {DRAIN_LIMIT_S} s of an overload.")
+
+    def _none(self, reason: str) -> Capacity:
+        return Capacity(
+            None, "server", f"No rate meets {self._goal.label}: {reason}.", tuple(self._probes)
+        )
+
+    def _found(self, rate: float) -> Capacity:
+        above = [p for p in self._probes if p.verdict != "passed" and (p.load.rate or 0) > rate]
+        nearest = min(above, key=lambda probe: probe.load.rate or 0, default=self._probes[-1])
+        note = f"{self._goal.label} holds up to {figure(rate)} requests a second."
+        if flags.generator_bound(nearest.measurement):
+            note += " The generator was the limit, so the server may take more."
+            return Capacity(rate, "generator", note, tuple(self._probes))
+        return Capacity(rate, "server", note, tuple(self._probes))

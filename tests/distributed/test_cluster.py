@@ -1,0 +1,233 @@
+"""A real Dask scheduler and two workers, each a process of its own."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from distributed import Client
+from support import cli, http_server
+from support.experiments import study
+from support.http_server import after
+
+import servemark
+from servemark.deploy.supervisor import free_ports
+
+DASK = [sys.executable, "-m", "dask"]
+
+
+@contextlib.contextmanager
+def process(*argv, **env):
+    with subprocess.Popen(argv, env=os.environ | env, stderr=subprocess.DEVNULL) as started:
+        try:
+            yield started
+        finally:
+            started.kill()
+
+
+def worker(scheduler, host="127.0.0.1", inside=(), **env):
+    options = ("--host", host, "--nthreads", "1", "--no-nanny", "--no-dashboard")
+    return process(
+        *inside, *DASK, "worker", scheduler, *options, "--dashboard-address", f"{host}:0", **env
+    )
+
+
+@contextlib.contextmanager
+def scheduler_on(host):
+    [port] = free_ports(1)
+    options = (
+        "--host",
+        host,
+        "--port",
+        str(port),
+        "--no-dashboard",
+        "--dashboard-address",
+        f"{host}:0",
+    )
+    with process(*DASK, "scheduler", *options):
+        yield f"tcp://{host}:{port}"
+
+
+def await_workers(scheduler, count):
+    with Client(scheduler, timeout=60, set_as_default=False) as client:
+        cli.eventually(lambda: len(client.nthreads()) == count)
+
+
+@pytest.fixture(scope="module")
+def two_workers():
+    with scheduler_on("127.0.0.1") as address, worker(address), worker(address):
+        yield address
+
+
+@pytest.fixture
+def scheduler(two_workers):
+    await_workers(two_workers, 2)
+    return two_workers
+
+
+def test_a_rate_is_split_evenly_and_the_workers_start_together(scheduler, tmp_path):
+    (tmp_path / "expected").write_text('{"ok": true}')
+    with http_server.serve() as server:
+        options = (
+            "--rate",
+            100,
+            "--duration",
+            2,
+            "--expect",
+            tmp_path / "expected",
+            "--out",
+            tmp_path / "out",
+        )
+        summary = json.loads(
+            cli.run("load", server.url, "--scheduler", scheduler, *options, "--json").stdout
+        )
+    assert summary["verified"] == summary["ok"] == len(server.requests) == 200
+    assert [share["sent"] for share in summary["generators"]] == [100, 100]
+    assert server.requests[-1].at - server.requests[0].at < 2.3
+    assert "By Dask worker" in cli.run("report", tmp_path / "out", "--format", "markdown").stdout
+
+
+def test_percentiles_are_those_of_all_requests_not_an_average(scheduler):
+    with http_server.serve() as quick, http_server.serve(after(0.1)) as slow:
+        summary = servemark.load(
+            [quick.url, slow.url], scheduler=scheduler, concurrency=4, requests=41
+        )
+    assert (len(quick.requests), len(slow.requests)) == (21, 20)
+    assert summary["latency_ms"]["p50"] == pytest.approx(
+        summary["urls"][0]["latency_ms"]["max"], rel=0.002
+    )
+    assert summary["latency_ms"]["p90"] >= 99
+
+
+def test_capacity_and_experiments_run_on_the_cluster(scheduler, tmp_path):
+    with http_server.serve(after(0.03)) as server:
+        done = cli.run(
+            "capacity",
+            server.url,
+            "--slo",
+            "p99<5ms",
+            "--warmup",
+            0,
+            "--scheduler",
+            scheduler,
+            status=1,
+        )
+    assert "No rate meets" in done.stdout
+    text = 'repeat = 1\n[load]\nconcurrency = 4\nduration = "500ms"\nwarmup = 0'
+    with cli.serving("--stack", "fastapi", "--model", "checksum") as (_, address):
+        endpoint = (
+            f'[[deployment]]\nstack = "endpoint"\nurl = "http://{address}"\nprotocol = "oip-binary"'
+        )
+        [trial] = study(tmp_path, text, endpoint, scheduler=scheduler)["trials"]
+    assert (trial["status"], trial["verified"], len(trial["generators"])) == (
+        "ok",
+        trial["sent"],
+        2,
+    )
+    with pytest.raises(servemark.InputError, match="cannot reach"):
+        servemark.run("protocols", scheduler=scheduler, out=tmp_path / "other")
+
+
+def test_an_unreachable_server_is_named(scheduler):
+    with pytest.raises(servemark.ServemarkError, match="Connection refused"):
+        servemark.load(f"http://127.0.0.1:{free_ports(1)[0]}", scheduler=scheduler)
+
+
+def test_a_lost_worker_marks_the_trial_incomplete_and_its_load_is_not_replayed(scheduler):
+    with worker(scheduler) as doomed, http_server.serve() as server:
+        await_workers(scheduler, 3)
+        threading.Thread(
+            target=lambda: cli.eventually(lambda: len(server.requests) > 60) and doomed.kill()
+        ).start()
+        done = cli.run(
+            "load",
+            server.url,
+            "--scheduler",
+            scheduler,
+            "--rate",
+            150,
+            "--duration",
+            3,
+            "--json",
+            status=1,
+        )
+    summary = json.loads(done.stdout)
+    assert "incomplete" in summary["flags"]
+    assert "was lost" in done.stderr
+    assert sorted(share["ok"] for share in summary["generators"]) == [0, 150, 150]
+    assert 300 < len(server.requests) < 400
+
+
+def test_a_worker_with_another_version_is_refused(scheduler, tmp_path):
+    (tmp_path / "servemark-0.0.1.dist-info").mkdir()
+    (tmp_path / "servemark-0.0.1.dist-info/METADATA").write_text(
+        "Name: servemark\nVersion: 0.0.1\n"
+    )
+    with worker(scheduler, PYTHONPATH=str(tmp_path)), http_server.serve() as server:
+        await_workers(scheduler, 3)
+        assert (
+            "has servemark 0.0.1"
+            in cli.run("load", server.url, "--scheduler", scheduler, status=2).stderr
+        )
+    assert server.connections == 0
+
+
+def test_across_network_namespaces_with_clocks_that_disagree():
+    """The test runs again inside namespaces of its own, which needs no privileges."""
+    program = f"import sys; sys.path[:0] = {[str(p) for p in Path(__file__).parents[:2]]}; import test_cluster; test_cluster.across_namespaces()"
+    isolated = ["unshare", "--user", "--map-root-user", "--net", sys.executable, "-c", program]
+    done = subprocess.run(isolated, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    counted = json.loads(done.stdout)
+    assert counted["server"] == counted["ours"] == 400
+    assert counted["longest_gap_s"] < 0.5
+    assert counted["span_s"] < 2.3
+
+
+def across_namespaces():
+    def ip(line, inside=()):
+        subprocess.run([*inside, "ip", *line.split()], check=True)
+
+    for line in (
+        "link set lo up",
+        "link add hub type bridge",
+        "addr add 10.77.0.1/24 dev hub",
+        "link set hub up",
+    ):
+        ip(line)
+    with contextlib.ExitStack() as stack:
+        address = stack.enter_context(scheduler_on("10.77.0.1"))
+        for number in (2, 3):
+            holder = stack.enter_context(process("unshare", "--net", "sleep", "300"))
+            own, theirs = (Path(f"/proc/{pid}/ns/net") for pid in ("self", holder.pid))
+            cli.eventually(lambda own=own, theirs=theirs: own.readlink() != theirs.readlink())
+            inside = ("nsenter", f"--net={theirs}")
+            ip(f"link add near{number} master hub up type veth peer name far netns {holder.pid}")
+            for line in (
+                "link set lo up",
+                f"addr add 10.77.0.{number}/24 dev far",
+                "link set far up",
+            ):
+                ip(line, inside)
+            skewed = ("unshare", "--time", f"--monotonic={1000 * number}")
+            stack.enter_context(worker(address, f"10.77.0.{number}", (*inside, *skewed)))
+        await_workers(address, 2)
+        with http_server.serve(host="10.77.0.1") as server:
+            summary = servemark.load(server.url, scheduler=address, rate=200, duration=2)
+    times = [request.at for request in server.requests]
+    gaps = [b - a for a, b in pairwise(times)]
+    print(
+        json.dumps(
+            {
+                "server": len(times),
+                "ours": summary["ok"],
+                "longest_gap_s": max(gaps),
+                "span_s": sum(gaps),
+            }
+        )
+    )

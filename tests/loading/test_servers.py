@@ -1,0 +1,87 @@
+"""`load` against model servers, and the usage of servers that we did not start."""
+
+import os
+import time
+
+import pytest
+from support import cli, http_server
+from support.experiments import study
+from support.http_server import reply
+
+import servemark
+from servemark.analysis import resources
+from servemark.core.measurement import Measurement
+from servemark.core.records import Usage
+
+
+@pytest.mark.parametrize(("stack", "protocol"), [("fastapi", "oip-json"), ("grpcio", "oip-grpc")])
+def test_the_signature_is_read_from_the_server(stack, protocol, tmp_path):
+    with cli.serving("--stack", stack, "--model", "checksum", "--protocol", protocol) as (
+        process,
+        address,
+    ):
+        url = f"{'grpc' if stack == 'grpcio' else 'http'}://{address}"
+        options = {"protocol": protocol, "concurrency": 4, "batch": 3}
+        blind = servemark.load(url, model_name="model", duration=1, pid=process.pid, **options)
+        checked = servemark.load(url, model="checksum", requests=50, **options)
+        with pytest.raises(servemark.ServemarkError, match="absent"):
+            servemark.load(url, model_name="absent", **options)
+        endpoint = f'[[deployment]]\nstack = "endpoint"\nurl = "{url}"\nprotocol = "{protocol}"\npid = {process.pid}'
+        [trial] = study(tmp_path, 'repeat = 1\n[load]\nduration = "600ms"\nwarmup = 0', endpoint)[
+            "trials"
+        ]
+    assert (blind["ok"], blind["verified"]) == (blind["sent"], 0)
+    assert blind["server"]["cpu_cores"] > 0.05, "the worker is a grandchild of that pid"
+    assert checked["verified"] == 50
+    assert (trial["status"], trial["verified"]) == ("ok", trial["sent"])
+    assert trial["server"]["peak_rss_bytes"] > 20e6
+
+
+def test_cpu_and_memory_from_prometheus():
+    async def metrics(request, writer):
+        page = (
+            "# HELP process_cpu_seconds_total Seconds.\n"
+            f'process_cpu_seconds_total{{worker="a b}}"}} {time.monotonic() / 4}\n'
+            f'process_cpu_seconds_total{{worker="c"}} {time.monotonic() / 4} 1700000000\n'
+            "process_resident_memory_bytes 1.5e+08\n"
+        )
+        return reply(page.encode() if request.path == "/metrics" else b"other_metric 1\n")
+
+    with http_server.serve() as server, http_server.serve(metrics) as exporter:
+        summary = servemark.load(
+            server.url, rate=100, duration=2.5, prometheus=f"{exporter.url}/metrics"
+        )
+        with pytest.raises(servemark.InputError, match="lacks process_cpu_seconds_total"):
+            servemark.load(server.url, prometheus=f"{exporter.url}/other")
+    assert summary["server"]["cpu_cores"] == pytest.approx(0.5, rel=0.15)
+    assert summary["server"]["cpu_ms_per_request"] == pytest.approx(5, rel=0.2)
+    assert summary["server"]["peak_rss_bytes"] == 150_000_000
+
+
+def test_a_pid_that_does_not_exist_is_refused():
+    with pytest.raises(servemark.InputError, match="no process"):
+        servemark.load("http://127.0.0.1:1", pid=2**30 + os.getpid())
+
+
+def test_gpu_figures_cover_the_window_only():
+    usage = [Usage(t, 2 * t + 10, 5, 40 + t, 1000 + t, 300 * t + 9000) for t in (-1, 0, 1, 2, 3)]
+    assert resources.figures(usage, Measurement(window_s=2, ok_in_window=200)) == {
+        "cpu_cores": 2,
+        "cpu_ms_per_request": 20,
+        "peak_rss_bytes": 5,
+        "gpu_percent": 41,
+        "peak_gpu_bytes": 1002,
+        "gpu_joules_per_request": 3,
+    }
+
+
+def test_a_gpu_that_is_absent_is_an_error_not_a_fall_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
+    with pytest.raises(servemark.InputError, match="GPU"):
+        study(
+            tmp_path,
+            "",
+            '[[deployment]]\nstack = "fastapi"\nruntime = "onnxruntime"\ndevice = "cuda"',
+            model="kmeans",
+        )
+    assert not (tmp_path / "out").exists()
