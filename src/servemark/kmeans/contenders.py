@@ -1,70 +1,156 @@
-"""The implementations that the training benchmark compares, each given the same task.
+"""The implementations that the training benchmark compares, each set to do the same work."""
 
-As a program, this times one of them in a fresh process; `runner/training.py` starts it.
-"""
-
-import json
-import statistics
 import sys
-import time
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
+from importlib import metadata, util
+from typing import Any
 
 import numpy as np
+import psutil
 
+from servemark.core import units
 from servemark.core.tensors import Array
 from servemark.core.training import TrainingSetup
-from servemark.kmeans import distances
 
 Fit = Callable[[Array], tuple[Array, int]]
 """Points in; centroids and the number of iterations out. This is all that is timed."""
 
-FITS_PER_PROCESS = 3
-WARM_UP_ROWS = 4096
+
+@dataclass(frozen=True)
+class Contender:
+    prepare: Callable[[TrainingSetup, Array, float], Fit]
+    """From the setup, the starting centroids and the mean variance of the features."""
+    module: str
+    version: Callable[[], str]
+    can_do: Callable[[TrainingSetup], bool] = lambda setup: True
+    """False for a kind of task that it has no setting for, which is then left out of the plan."""
+    needs: str = ""
+    """The same in words."""
+
+    @property
+    def installed(self) -> bool:
+        return util.find_spec(self.module) is not None
 
 
-def _sklearn(setup: TrainingSetup, points: Array, start: Array) -> Fit:
+def _estimator(kind: Any, setup: TrainingSetup, start: Array, variance: float, **more: Any) -> Any:
+    # scikit-learn compares the *squared* move with tol times the mean variance.
+    tol = setup.tolerance**2 / (variance or 1)
+    return kind(len(start), init=start, n_init=1, max_iter=setup.max_iterations, tol=tol, **more)
+
+
+def _fit(model: Any, rows: Array) -> tuple[Array, int]:
+    return model.fit(rows).cluster_centers_, int(model.n_iter_)
+
+
+def _sklearn(algorithm: str, setup: TrainingSetup, start: Array, variance: float) -> Fit:
     from sklearn.cluster import KMeans
 
-    # scikit-learn compares the *squared* move with tol times the mean variance.
-    tol = setup.tolerance**2 / float(points.var(axis=0).mean())
-    model = KMeans(
-        len(start), init=start, n_init=1, max_iter=setup.max_iterations, tol=tol, algorithm="lloyd"
-    )
-    return lambda rows: (model.fit(rows).cluster_centers_, model.n_iter_)
+    return partial(_fit, _estimator(KMeans, setup, start, variance, algorithm=algorithm))
 
 
-def _linfa(setup: TrainingSetup, points: Array, start: Array) -> Fit:
+def _numba(setup: TrainingSetup, start: Array, variance: float) -> Fit:
+    from servemark.kmeans import KMeans
+
+    # An empty cluster brings in the kernels that an ordinary warm-up might leave uncompiled.
+    rows = np.array([[0], [1], [9]], setup.dtype)
+    KMeans(2, init=rows[[0, 0]]).fit(rows)
+    return partial(_fit, _estimator(KMeans, setup, start, variance, n_threads=setup.threads))
+
+
+def _linfa(setup: TrainingSetup, start: Array, variance: float) -> Fit:
     from servemark._native import linfa_fit
 
+    # linfa rejects a tolerance of zero.
+    tolerance = setup.tolerance or float(np.finfo(start.dtype).tiny)
+
     def fit(rows: Array) -> tuple[Array, int]:
-        centroids, iterations = linfa_fit(rows, start, setup.max_iterations, setup.tolerance)
+        centroids, iterations = linfa_fit(rows, start, setup.max_iterations, tolerance)
         return np.array(centroids), iterations
 
     return fit
 
 
-CONTENDERS = {"sklearn": _sklearn, "linfa": _linfa}
+def _linfa_version() -> str:
+    from servemark._native import LINFA_VERSION
+
+    return LINFA_VERSION
 
 
-def main(setup_json: str, points_file: str, start_file: str, result_file: str) -> None:
-    setup = TrainingSetup(**json.loads(setup_json))
-    points, start = np.load(points_file), np.load(start_file)
-    fit = CONTENDERS[setup.implementation](setup, points, start)
-    # Thread pools and lazy imports are paid for here, outside the timer.
-    fit(points[: max(WARM_UP_ROWS, len(start))])
-    times = []
-    for _ in range(FITS_PER_PROCESS):
-        began = time.perf_counter()
-        centroids, iterations = fit(points)
-        times.append(time.perf_counter() - began)
-    result = {
-        "seconds": statistics.median(times),
-        "iterations": iterations,
-        "inertia": distances.inertia(points, centroids),
-    }
-    Path(result_file).write_text(json.dumps(result))
+def _faiss(setup: TrainingSetup, start: Array, variance: float) -> Fit:
+    import faiss
+
+    # By default faiss trains on a sample, and stops once its objective stands still.
+    model = faiss.Kmeans(
+        setup.features,
+        setup.clusters,
+        niter=setup.max_iterations,
+        nredo=1,
+        min_points_per_centroid=1,
+        max_points_per_centroid=-(-setup.samples // setup.clusters),
+        early_stop_threshold=-1,
+    )
+
+    def fit(rows: Array) -> tuple[Array, int]:
+        model.train(rows, init_centroids=start)
+        return np.asarray(model.centroids), len(np.asarray(model.obj))
+
+    return fit
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def _intelex(setup: TrainingSetup, start: Array, variance: float) -> Fit:
+    from sklearnex.cluster import KMeans
+
+    # Unlike scikit-learn it never writes to the data, so its default copy would be time wasted.
+    model = _estimator(KMeans, setup, start, variance, copy_x=False, n_jobs=setup.threads)
+
+    def fit(rows: Array) -> tuple[Array, int]:
+        result = _fit(model, rows)
+        if not hasattr(model, "_onedal_estimator"):
+            sys.exit("scikit-learn-intelex fell back to scikit-learn, so there is nothing to time")
+        return result
+
+    return fit
+
+
+def _version(module: str) -> Callable[[], str]:
+    return lambda: str(sys.modules[module].__version__)
+
+
+CONTENDERS = {
+    "sklearn": Contender(partial(_sklearn, "lloyd"), "sklearn", _version("sklearn")),
+    "sklearn-elkan": Contender(
+        partial(_sklearn, "elkan"),
+        "sklearn",
+        _version("sklearn"),
+        lambda s: s.clusters > 1,
+        "two clusters or more",
+    ),
+    "linfa": Contender(_linfa, "servemark", _linfa_version),
+    "numba": Contender(_numba, "numba", _version("numba")),
+    "faiss": Contender(
+        _faiss,
+        "faiss",
+        _version("faiss"),
+        lambda s: s.dtype == "float32" and s.equal_iterations,
+        "float32, and a set number of iterations",
+    ),
+    "intelex": Contender(
+        _intelex,
+        "sklearnex",
+        partial(metadata.version, "scikit-learn-intelex"),
+        lambda s: 1 < s.clusters < s.samples,
+        "two clusters or more, and more samples than that",
+    ),
+}
+
+
+def obstacle(setup: TrainingSetup) -> str | None:
+    """Why this machine cannot run the setup."""
+    if not CONTENDERS[setup.implementation].installed:
+        return "it is not installed; the extra servemark[peers] has it"
+    bounds = setup.samples * setup.clusters * np.dtype(setup.dtype).itemsize
+    if setup.implementation == "sklearn-elkan" and bounds > psutil.virtual_memory().available / 2:
+        return f"its bounds take {units.size(bounds)}, more than half of the free memory"
+    return None

@@ -172,7 +172,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _labels(self, points: Array) -> Array:
         centroids = self.cluster_centers_
         if nearest.plain_cycles(len(points), centroids) < _SWEEP_SETUP_CYCLES or len(points) < 4:
-            return nearest.label_few(points, np.ascontiguousarray(centroids))
+            # A user may have assigned any array to the attribute.
+            if centroids.dtype not in _FLOATS or not centroids.flags.c_contiguous:
+                centroids = np.array(centroids, np.float64, order="C")
+            return nearest.label_few(points, centroids)
         return nearest.label_many(points, centroids, self._threads())
 
     def _measure(self, kernel: Callable[..., None], points: Array, *arrays: Array) -> None:
@@ -203,12 +206,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if isinstance(init, str):
             if init == "k-means++":
                 return seeding.plus_plus(points, weights, self.n_clusters, rng, workers)
-            start = seeding.at_random(points, weights, self.n_clusters, rng)
-            if not np.isfinite(start).all():
-                raise nearest.unusable(points)
-            return start
+            return seeding.at_random(points, weights, self.n_clusters, rng)
         given = init(points, self.n_clusters, random_state=rng) if callable(init) else init
-        start = check_array(given, dtype=points.dtype, input_name="init")
+        start: Array = check_array(given, dtype=points.dtype, input_name="init")
         if start.shape != shape:
             raise InputError(
                 f"The shape of the initial centers {start.shape} does not match {shape}, the "

@@ -79,7 +79,7 @@ class _Assignment:
         return means
 
     def _farthest(self, count: int) -> Array:
-        """The rows farthest from their centroids, in scikit-learn's order; none if all are on one."""
+        """The rows farthest from their centroids, in scikit-learn's order. None if all are at 0."""
         squared = np.empty(len(self._points))
         arguments = (self._points, self.centroids, self.labels, squared)
         self._workers.run(exact.to_own, self._edges, *arguments)

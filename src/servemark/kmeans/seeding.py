@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from servemark.core.errors import InputError
 from servemark.core.tensors import Array
 from servemark.kmeans import nearest, team
 from servemark.kmeans.kernels import exact
@@ -14,9 +15,22 @@ _GAINS_PER_PART = 64
 
 
 def at_random(points: Array, weights: Array, clusters: int, rng: np.random.RandomState) -> Array:
-    rows = len(points)
-    chances = weights / weights.sum() if len(weights) else np.full(rows, 1 / rows)
-    return np.asarray(points[rng.choice(rows, clusters, replace=False, p=chances)])
+    """Draws what `rng.choice(replace=False, p=...)` would, in a quarter of its memory."""
+    if len(weights) and np.count_nonzero(weights) < clusters:
+        raise InputError("a random start needs a row of positive weight for each cluster.")
+    running = np.empty(len(points))
+    rows: list[int] = []
+    while len(rows) < clusters:
+        running[:] = weights if len(weights) else 1
+        running[rows] = 0
+        np.cumsum(running, out=running)
+        running /= running[-1]
+        drawn = running.searchsorted(rng.uniform(size=clusters - len(rows)), side="right")
+        rows += dict.fromkeys(drawn.tolist())
+    start: Array = points[rows]
+    if not np.isfinite(start).all():
+        raise nearest.unusable(points)
+    return start
 
 
 def plus_plus(

@@ -11,14 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
+from servemark.core.errors import InputError
 from servemark.core.launch import Launch, thread_limits
 from servemark.core.records import Experiment
+from servemark.core.tensors import Array
 from servemark.core.training import Training, TrainingSetup
+from servemark.data import read_matrix
 from servemark.deploy import supervisor
-from servemark.kmeans import blobs
+from servemark.kmeans import contenders, tasks
 
 TIME_LIMIT_S = 3600
-BLOB_SPREAD = 10.0
 
 
 def schedule(experiment: Experiment) -> Iterator[tuple[int, TrainingSetup]]:
@@ -28,27 +30,43 @@ def schedule(experiment: Experiment) -> Iterator[tuple[int, TrainingSetup]]:
             yield repetition, setup
 
 
+def _matrix(setup: TrainingSetup, work: Path) -> Array:
+    """The user's file, parsed once in a run."""
+    parsed = work / f"{setup.data_digest}.npy"
+    if not parsed.exists():
+        matrix, _ = read_matrix(Path(setup.data), setup.columns)
+        if tasks.digest(matrix) != setup.data_digest:
+            raise InputError(f"{setup.data} changed during the run. Start again with a new --out.")
+        np.save(parsed, matrix)
+    return np.asarray(np.load(parsed, mmap_mode="r"))
+
+
 def _task(setup: TrainingSetup, seed: int, work: Path) -> tuple[Path, Path]:
     """The points and the starting centroids: the same files for every contender."""
     stem = f"{setup.samples}x{setup.features}-{setup.clusters}-{setup.dtype}"
+    stem += f"-{setup.data_digest or setup.data}"
     points_file, start_file = work / f"{stem}.npy", work / f"{stem}-start.npy"
     if not start_file.exists():
-        rng = np.random.default_rng(seed)
-        centres = blobs.centres(setup.clusters, setup.features, seed)
-        points = blobs.around(centres, setup.samples, seed, BLOB_SPREAD).astype(setup.dtype)
-        # In dealing order the next label is always predictable, which real data never is.
-        points = points[rng.permutation(setup.samples)]
+        if setup.data in tasks.SYNTHETIC:
+            points, start = tasks.synthetic(setup, seed)
+        else:
+            points, start = tasks.of_matrix(setup, seed, _matrix(setup, work))
         np.save(points_file, points)
-        np.save(start_file, points[rng.choice(setup.samples, setup.clusters, replace=False)])
+        np.save(start_file, start)
     return points_file, start_file
 
 
 def train(setup: TrainingSetup, repetition: int, seed: int, work: Path, logs: Path) -> Training:
-    task = _task(setup, seed, work)
+    if reason := contenders.obstacle(setup):
+        return Training(setup, repetition, "skipped", reason)
+    task, env, compiled = _task(setup, seed, work), thread_limits(setup.threads), False
+    if setup.cold_cache and setup.implementation == "numba":
+        cache = work / f"numba-{setup.dtype}"
+        env["NUMBA_CACHE_DIR"], compiled = str(cache), not cache.exists()
     with tempfile.TemporaryDirectory(dir=work) as folder:
         result = Path(folder, "result.json")
-        program = (sys.executable, "-m", "servemark.kmeans.contenders", json.dumps(asdict(setup)))
-        launch = Launch((*program, *map(str, (*task, result))), thread_limits(setup.threads))
+        program = (sys.executable, "-m", "servemark.kmeans.stopwatch", json.dumps(asdict(setup)))
+        launch = Launch((*program, *map(str, (*task, result))), env)
         log = logs / f"training-{setup.implementation}.log"
         with supervisor.supervise(launch, Path(folder), log) as process:
             try:
@@ -56,6 +74,7 @@ def train(setup: TrainingSetup, repetition: int, seed: int, work: Path, logs: Pa
             except subprocess.TimeoutExpired:
                 return Training(setup, repetition, "failed", "it did not finish within an hour")
         if result.exists():
-            return Training(setup, repetition, "ok", **json.loads(result.read_text()))
+            measured = json.loads(result.read_text())
+            return Training(setup, repetition, "ok", compiled=compiled, **measured)
         last_words = process.log_tail().rpartition("\n")[2]
         return Training(setup, repetition, "failed", f"it {process.ended()}: {last_words}")

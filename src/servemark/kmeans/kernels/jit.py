@@ -24,4 +24,5 @@ def kernel(function: F) -> F:
 
 def inlined(function: F) -> F:
     """Called from kernels only."""
-    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    options = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    return cast(F, numba.njit(**options)(function))

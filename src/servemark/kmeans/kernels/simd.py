@@ -23,7 +23,7 @@ _I32 = ir.IntType(32)
 class Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"Vector({dtype}, {lanes})")  # type: ignore[no-untyped-call]
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 def _model(manager: Any, vector: Vector) -> Any:
@@ -154,7 +154,7 @@ def gather(_: Any, array: Any, indexes: Any, at: Any, lanes: Any, stride: Any, o
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         base = _address(context, builder, array, values[0], values[5])
-        picked = _indexes(context, builder, indexes, *values[1:3], lanes.literal_value)
+        picked = _indexes(context, builder, indexes, values[1], values[2], lanes.literal_value)
         addresses = (builder.gep(base, [builder.mul(index, values[4])]) for index in picked)
         return _assemble(builder, [builder.load(address, align=1) for address in addresses])
 
@@ -169,7 +169,7 @@ def scatter(_: Any, array: Any, indexes: Any, at: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         base = _address(context, builder, array, values[0], _I32(0))
         for lane, index in enumerate(
-            _indexes(context, builder, indexes, *values[1:3], vector.lanes)
+            _indexes(context, builder, indexes, values[1], values[2], vector.lanes)
         ):
             builder.store(
                 builder.extract_element(values[3], _I32(lane)), builder.gep(base, [index])
