@@ -1,4 +1,4 @@
-"""Every dialect carries every tensor unchanged. Each peer here is written apart from the product."""
+"""Every dialect carries every tensor unchanged."""
 
 import base64
 import json

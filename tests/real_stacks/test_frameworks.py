@@ -1,10 +1,13 @@
 """The real TorchServe, Triton and MLServer."""
 
+from dataclasses import replace
+
 import pytest
 from stacks.contract import FILE, FLAT, Contract, assert_all_right, echo, running
 from support import cli
 
-from servemark.stacks import STACKS
+from servemark.models import open_model
+from servemark.stacks import STACKS, torchserve
 
 FRAMEWORKS = ["torchserve", "triton", "mlserver"]
 pytestmark = pytest.mark.timeout(1800)  # The first run downloads them.
@@ -35,6 +38,24 @@ class TestFrameworks(Contract):
             assert (trial["status"], trial["runtime"]) == ("ok", "sklearn")
             assert trial["sent"] == trial["ok"] == trial["verified"] > 0
 
+    @pytest.mark.parametrize(
+        ("payload", "runtime"), [("tensor", "onnxruntime"), ("image", "torch")]
+    )
+    def test_resnet_gives_the_reference_top_class(self, stack, payload, runtime, tmp_path):
+        model = open_model("resnet18")
+        model = model.as_image if payload == "image" else model
+        inputs = [model.sample(3, 0)]
+        [expected] = answers = model.reference(inputs)
+        top = expected["logits"].argmax(axis=1).tolist()
+        assert len(set(top)) > 1
+        # One process computes the reference, instead of one for each request.
+        model = replace(model, reference=lambda _: answers)
+        with running(stack, model, tmp_path, runtime) as server:
+            for protocol in server.protocols:
+                result, [reply] = server.send(protocol, inputs)
+                assert_all_right(result, 1)
+                assert reply["logits"].argmax(axis=1).tolist() == top
+
 
 @pytest.mark.parametrize("name", ["triton", "mlserver"])
 def test_the_response_cache_answers_repeats_without_the_model(name, tmp_path):
@@ -51,3 +72,11 @@ def test_the_response_cache_answers_repeats_without_the_model(name, tmp_path):
         assert (after[0] - before[0], after[1] - before[1]) == (220, 20)
     else:
         assert after is None
+
+
+def test_a_full_torchserve_queue_is_overload_on_rest_and_grpc(tmp_path, monkeypatch):
+    monkeypatch.setattr(torchserve, "QUEUE", 1)
+    with running("torchserve", echo(), tmp_path) as server:
+        for protocol in server.protocols:
+            result, _ = server.send(protocol, server.samples(50), concurrency=50)
+            assert set(result.failed_by_kind) == {"rejected"}, result.failures

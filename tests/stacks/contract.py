@@ -17,7 +17,7 @@ from servemark.generator.plan import Job
 from servemark.models.model import Model
 from servemark.protocols import PROTOCOLS
 from servemark.runner import hosting, verify, workload
-from servemark.stacks import STACKS
+from servemark.stacks import STACKS, obstacle
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 INPUTS = (
@@ -37,6 +37,9 @@ def _draw(spec, rows, rng):
     if spec.dtype in INTEGERS:
         ends = np.iinfo(spec.dtype)
         return rng.choice(np.array([ends.min, 1, 100, ends.max], spec.dtype), shape)
+    if spec.dtype == "float64":
+        # Short ones, since Triton's JSON parser may change the last bit of a long one.
+        return rng.integers(2**20, size=shape) / 1024
     return rng.random(shape) > 0.5 if spec.dtype == "bool" else rng.random(shape, spec.dtype)
 
 
@@ -193,8 +196,10 @@ class Contract:
                 assert_all_right(result, 160)
                 assert max(reply["rows"].max() for reply in replies) == 4
                 assert len({reply["pid"].item() for reply in replies}) == 2
-                # A request may hold more rows than a batch does.
-                assert_all_right(server.send(protocol, server.samples(6, 9), concurrency=3)[0], 6)
+                rows = 2 if obstacle(server.hosted.deployment, server.model.signature, 9) else 9
+                assert (rows == 2) == (stack == "triton")
+                result, _ = server.send(protocol, server.samples(6, rows), concurrency=3)
+                assert_all_right(result, 6)
 
     def test_a_model_that_will_not_load_ends_the_server_with_the_reason(self, stack, tmp_path):
         with (

@@ -1,5 +1,6 @@
 """`serve` and `stacks`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -13,6 +14,12 @@ def serve(
     model: Annotated[
         str, Option(metavar="FILE", help="A model file, or a built-in model.")
     ] = "kmeans",
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="Sample inputs, for a model with no signature.")
+    ] = None,
+    requirements: Annotated[
+        list[str] | None, Option(help="A package that the model needs, or a file of them.")
+    ] = None,
     host: str = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 5001,
     protocol: Annotated[str | None, Option(help="The protocol that gets --port.")] = None,
@@ -33,7 +40,7 @@ def serve(
     from servemark.models import open_model
     from servemark.runner.serve import serve as serve_forever
 
-    opened = open_model(model)
+    opened = open_model(model, data, requirements or ())
     options = {
         "stack": stack,
         "runtime": runtime,

@@ -3,7 +3,7 @@
 import signal
 import sys
 import tempfile
-import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -52,7 +52,8 @@ def serve(
     inputs = [model.sample(model.fixed_batch or 1, 0)]
     first = PROTOCOLS[protocols[0]]
     probe = workload.encode(model, first, deployment.model_name, inputs, model.reference(inputs))
-    stop = threading.Event()
+    # Not an Event: setting one from a signal handler deadlocks if the signal lands inside `wait`.
+    stopped: list[int] = []
     with (
         tempfile.TemporaryDirectory(prefix="servemark-") as work,
         hosting.host(
@@ -60,6 +61,7 @@ def serve(
         ) as hosted,
     ):
         verify.await_ready(hosted, probe)
+        signal.signal(signal.SIGTERM, lambda number, _: stopped.append(number))
         if wrong := verify.verify(hosted, probe, deployment.startup_timeout_s).wrong_example:
             raise verify.DeploymentError(f"the server gave a wrong answer; {wrong}")
         # A container's ports belong to no process of ours.
@@ -68,10 +70,10 @@ def serve(
             print(
                 f"warning: open to other machines, with no TLS or login: {exposed}", file=sys.stderr
             )
-        signal.signal(signal.SIGTERM, lambda *_: stop.set())
         for protocol in protocols:
             [endpoint] = hosted.endpoints[PROTOCOLS[protocol].transport]
             print(f"{deployment.name} serves {protocol} at {endpoint.url.rstrip('/')}", flush=True)
-        while not stop.wait(0.2):
+        while not stopped:
             if ended := hosted.ended():
                 raise verify.DeploymentError(ended)
+            time.sleep(0.1)

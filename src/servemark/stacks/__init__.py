@@ -25,7 +25,9 @@ STACKS: dict[str, Stack] = {
 }
 
 
-def obstacle(deployment: Deployment, signature: Signature | None = None) -> str | None:
+def obstacle(
+    deployment: Deployment, signature: Signature | None = None, batch: int = 1
+) -> str | None:
     """Why this deployment cannot run here, with these settings or this model, and the remedy."""
     stack = STACKS[deployment.stack]
     if not stack.runtimes:
@@ -38,7 +40,7 @@ def obstacle(deployment: Deployment, signature: Signature | None = None) -> str 
         return f"{stack.name} has no response cache. Leave cache out, or use {others}"
     if deployment.max_batch and not stack.batches:
         return f"{stack.name} has no dynamic batching. Leave max_batch out"
-    unfit = _unfit(stack, deployment, signature) if signature else None
+    unfit = _unfit(stack, deployment, signature, batch) if signature else None
     return unfit or _no_device(stack, deployment) or stack.lacks()
 
 
@@ -54,11 +56,11 @@ def _no_device(stack: Stack, deployment: Deployment) -> str | None:
     return None
 
 
-def _unfit(stack: Stack, deployment: Deployment, signature: Signature) -> str | None:
+def _unfit(stack: Stack, deployment: Deployment, signature: Signature, batch: int) -> str | None:
     specs = (*signature.inputs, *signature.outputs)
     if deployment.max_batch and (fixed := [spec for spec in specs if spec.shape[:1] != (-1,)]):
         return (
             f"dynamic batching needs a first axis of any size, unlike {fixed[0]}. "
             "Leave max_batch out, or export the model with a variable batch size"
         )
-    return stack.unfit(deployment, signature)
+    return stack.unfit(deployment, signature, batch)

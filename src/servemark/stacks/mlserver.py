@@ -57,7 +57,7 @@ def _launch(site: Site) -> Launch:
     return with_handlers(site, launch)
 
 
-def _unfit(deployment: Deployment, signature: Signature) -> str | None:
+def _unfit(deployment: Deployment, signature: Signature, _batch: int) -> str | None:
     specs = (*signature.inputs, *signature.outputs)
     if deployment.cache and any(spec.dtype == "bytes" for spec in specs):
         return "MLServer's cache stores text, and fails on raw files. Send tensors, or use triton"

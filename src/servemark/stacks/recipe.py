@@ -75,8 +75,8 @@ class Stack:
     """Whether it has a response cache."""
     lacks: Callable[[], str | None] = lambda: None
     """What this machine lacks for it, and the remedy."""
-    unfit: Callable[[Deployment, Signature], str | None] = lambda *_: None
-    """Why it cannot serve a model with this signature under these settings."""
+    unfit: Callable[[Deployment, Signature, int], str | None] = lambda *_: None
+    """Why it cannot serve a model with this signature under these settings, at this batch size."""
     prepare: Callable[[Deployment], None] = lambda _: None
     """Downloads what it needs apart from an environment."""
     cache_counts: Callable[[Callable[[str], Any], str], tuple[int, int]] | None = None

@@ -30,10 +30,9 @@ def _model_config(deployment: Deployment, signature: Signature) -> Iterator[str]
     # The runtime puts the model on its device.
     yield f"instance_group {{ count: {deployment.workers} kind: KIND_CPU }}"
     if deployment.max_batch:
-        # Triton refuses a request with more rows than the maximum, so the preferred size caps.
-        yield f"max_batch_size: {max(limits.BATCH, deployment.max_batch)}"
-        yield f"dynamic_batching {{ preferred_batch_size: {deployment.max_batch}"
-        yield f"  max_queue_delay_microseconds: {round(deployment.batch_wait_s * 1e6)} }}"
+        yield f"max_batch_size: {deployment.max_batch}"
+        wait = round(deployment.batch_wait_s * 1e6)
+        yield f"dynamic_batching {{ max_queue_delay_microseconds: {wait} }}"
     if deployment.cache:
         yield "response_cache { enable: true }"
     for side, specs in (("input", signature.inputs), ("output", signature.outputs)):
@@ -115,7 +114,11 @@ def _lacks() -> str | None:
     return "Triton needs Linux with glibc 2.35 or later. Run servemark in a container that has it"
 
 
-def _unfit(deployment: Deployment, signature: Signature) -> str | None:
+def _unfit(deployment: Deployment, signature: Signature, batch: int) -> str | None:
+    if 0 < deployment.max_batch < batch:
+        return (
+            f"Triton counts max_batch in rows, and refuses a request of more. Set it to {batch:,}"
+        )
     flat = [spec for spec in signature.inputs if len(spec.shape) < 2]
     if deployment.max_batch and flat:
         return (
