@@ -118,7 +118,8 @@ def memory(bench: Bench) -> Table:
 
 
 def agreement(bench: Bench) -> Table:
-    model, rows = open_model("kmeans"), []
+    model = open_model("kmeans")
+    rows: list[list[str]] = []
     inputs = [model.sample(1, 0)]
     probe = workload.encode(
         model, PROTOCOLS["clustering-grpc"], "", inputs, model.reference(inputs)
@@ -132,7 +133,7 @@ def agreement(bench: Bench) -> Table:
             ) as hosted:
                 verify.await_ready(hosted, probe)
                 task = replace(bench.grpc, port=hosted.endpoints["grpc"][0].port, connections=4)
-                runs = {
+                runs: Tools = {
                     **_each(task, "h2load", "ghz"),
                     "servemark": partial(tools.servemark, task, checked=False),
                 }

@@ -32,7 +32,7 @@ def _path(file: File | None) -> Path | None:
 def _many(values: T | Sequence[T] | None) -> list[T]:
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
         return list(values)
-    return [] if values is None else [values]  # type: ignore[list-item]
+    return [] if values is None else [values]
 
 
 def open_results(folder: File) -> Results:

@@ -80,7 +80,7 @@ def read(folder: Path) -> Run:
     if (folder / FILE).is_file():
         with _database(folder) as db:
             if _is_started(db, folder):
-                [run] = _load(db, "run")
+                run: Run = _load(db, "run")[0]
                 trials, training = (_latest(_load(db, kind)) for kind in ("trial", "training"))
                 return replace(run, trials=trials, training=training)
     raise InputError(f"{folder} holds no results. Give the folder that a run named with --out.")

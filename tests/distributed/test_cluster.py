@@ -179,7 +179,10 @@ def test_a_worker_with_another_version_is_refused(scheduler, tmp_path):
 
 def test_across_network_namespaces_with_clocks_that_disagree():
     """The test runs again inside namespaces of its own, which needs no privileges."""
-    program = f"import sys; sys.path[:0] = {[str(p) for p in Path(__file__).parents[:2]]}; import test_cluster; test_cluster.across_namespaces()"
+    program = (
+        f"import sys; sys.path[:0] = {[str(p) for p in Path(__file__).parents[:2]]}; import "
+        "test_cluster; test_cluster.across_namespaces()"
+    )
     isolated = ["unshare", "--user", "--map-root-user", "--net", sys.executable, "-c", program]
     done = subprocess.run(isolated, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -15,7 +15,8 @@ BURN = "import time\nwhile time.process_time() < 0.5: pass"
 def test_the_monitor_counts_the_whole_tree_and_children_that_have_ended(tmp_path):
     program = (
         f"import os, subprocess, sys\nsubprocess.run([sys.executable, '-c', {BURN!r}])\n"
-        "hold = 'import os, time; x = b\"x\" * 200_000_000; print(os.sched_getaffinity(0)); time.sleep(60)'\n"
+        'hold = \'import os, time; x = b"x" * 200_000_000; print(os.sched_getaffinity(0)); '
+        "time.sleep(60)'\n"
         "subprocess.run([sys.executable, '-c', hold])"
     )
     cpu = min(os.sched_getaffinity(0))

@@ -71,7 +71,10 @@ def cache_gains(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Estimate]]:
             pairs[key][deployment.cache] = cell
     for pair in pairs.values():
         if len(pair) == 2:
-            yield pair[True], ratio(*(pair[on].values("throughput_rps") for on in (True, False)))
+            yield (
+                pair[True],
+                ratio(pair[True].values("throughput_rps"), pair[False].values("throughput_rps")),
+            )
 
 
 def findings(cells: Sequence[Cell]) -> Iterator[Finding]:
@@ -94,7 +97,8 @@ def findings(cells: Sequence[Cell]) -> Iterator[Finding]:
     for cell in started:
         text = (
             f"From cold, {label(cell)} gives its first correct answer after "
-            f"{figure(cell.centre('ready_s'))} s. That request takes {figure(cell.centre('first_ms'))} ms, "
+            f"{figure(cell.centre('ready_s'))} s. That request takes "
+            f"{figure(cell.centre('first_ms'))} ms, "
             f"against {figure(cell.centre('p50'))} ms later on, and latency settles after "
             f"{plural(settling(cell), 'request')}."
         )

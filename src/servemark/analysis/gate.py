@@ -97,7 +97,10 @@ def _training_pairs(baseline: Run, run: Run) -> Iterator[Pair]:
     for cell in training_cells(run):
         if (old := before.get(setup := cell.setup)) and old.seconds:
             task = f"{setup.samples:,} x {setup.features}, k={setup.clusters}, {setup.dtype}"
-            name = f"{setup.implementation}, {task}, threads {setup.threads}, up to {setup.max_iterations} iterations"
+            name = (
+                f"{setup.implementation}, {task}, threads {setup.threads}, up to "
+                f"{setup.max_iterations} iterations"
+            )
             yield Pair(name, "seconds", old.seconds, cell.seconds)
 
 

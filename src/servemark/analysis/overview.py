@@ -27,7 +27,7 @@ class Overview:
     @property
     def passed(self) -> bool:
         """Something was measured, nothing failed, and the objective, if any, can be met."""
-        statuses = {result.status for result in (*self.run.trials, *self.run.training)}
+        statuses = {result.status for result in self.run.results}
         missed = any(found.kind == "no-capacity" and found.headline for found in self.findings)
         return "ok" in statuses and "failed" not in statuses and not missed
 
@@ -54,7 +54,7 @@ def analyse(run: Run) -> Overview:
     findings = [*_serving(run, cells), *training.findings(fits), *problems.findings(cells)]
     planned = len(experiment.setups) * experiment.repeat
     planned += len(experiment.training) * experiment.training_repeat
-    if (done := len(run.trials) + len(run.training)) < planned:
+    if (done := len(run.results)) < planned:
         text = f"This run is unfinished: {done} of {planned} results. Run it again to resume."
         findings.append(Finding("unfinished", text, headline=True))
     return Overview(run, cells, fits, findings)

@@ -33,7 +33,10 @@ def _of_deployment(name: str, readings: Sequence[Reading]) -> Iterator[Finding]:
     if exposed := next(
         (reading.trial.exposed for reading in readings if reading.trial.exposed), ()
     ):
-        text = f"{name} listened beyond loopback, on {', '.join(exposed)}: other machines could reach it."
+        text = (
+            f"{name} listened beyond loopback, on {', '.join(exposed)}: other machines could "
+            "reach it."
+        )
         yield Finding("exposed", text, name, headline=True)
 
 

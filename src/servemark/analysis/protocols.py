@@ -79,7 +79,10 @@ def findings(cells: Sequence[Cell], lead: bool) -> Iterator[Finding]:
         if measured.value < 1:
             top, bottom, measured = bottom, top, measured.inverse()
         about = f"with {effect.payload} ({request_size(effect.top)})"
-        claim = f"{top} serves {finding.times(measured)} the requests of {bottom} {about}, {finding.interval(measured)}."
+        claim = (
+            f"{top} serves {finding.times(measured)} the requests of {bottom} {about}, "
+            f"{finding.interval(measured)}."
+        )
         if finding.is_tie(measured):
             claim = finding.tie(top, bottom, about, measured).replace("There", "there", 1)
         differs = effect.top.name != effect.bottom.name

@@ -155,12 +155,17 @@ def _advice(
     yield "recommendation", text, best.name
     if best.replicas and sizing.target_rate:
         text = (
-            f"For {sizing.target_rate:,.10g} requests a second with {sizing.headroom:.0%} headroom, run "
-            f"{plural(best.replicas, 'replica')}. This is a projection: it assumes that they share the load evenly."
+            f"For {sizing.target_rate:,.10g} requests a second with {sizing.headroom:.0%} "
+            "headroom, run "
+            f"{plural(best.replicas, 'replica')}. This is a projection: it assumes that they "
+            "share the load evenly."
         )
         yield "replicas", text, best.name
     if best.cost_per_million:
-        text = f"At {sizing.core_hour_price:g} a core-hour, a million requests cost {figure(best.cost_per_million)} at full capacity"
+        text = (
+            f"At {sizing.core_hour_price:g} a core-hour, a million requests cost "
+            f"{figure(best.cost_per_million)} at full capacity"
+        )
         if best.cost_per_hour and sizing.target_rate:
             at_target = best.cost_per_hour / (sizing.target_rate * 3600) * 1e6
             text += f", and {figure(at_target)} on those replicas at the target rate"

@@ -147,18 +147,25 @@ def _knee(curve: Curve) -> Finding:
         f"{figure(last.centre('throughput_rps'))}, with a p99 of {figure(last.centre('p99'))} ms."
     )
     if knee is last:
-        text = f"{curve.name} was still gaining at {last.setup.load.label}, so its knee lies there or beyond."
+        text = (
+            f"{curve.name} was still gaining at {last.setup.load.label}, so its knee lies there "
+            "or beyond."
+        )
     return Finding("knee", text, curve.name, headline=curve.saturated.setup.deployment.cores == 1)
 
 
 def _projection(name: str, axis: str, law: usl.Law | None, largest: int) -> Iterator[Finding]:
     if law is None:
         return
-    text = f"The Universal Scalability Law does not describe {name} over {axis}: it misses a point by {law.worst_error:.0%}."
+    text = (
+        f"The Universal Scalability Law does not describe {name} over {axis}: it misses a point "
+        f"by {law.worst_error:.0%}."
+    )
     if law.worst_error <= GOOD_FIT:
         text = (
             f"Over {axis}, the Universal Scalability Law fits {name} with contention "
-            f"{law.contention:.3f} and coherence {law.coherence:.2g}. A projection, not a measurement: "
+            f"{law.contention:.3f} and coherence {law.coherence:.2g}. A projection, not a "
+            "measurement: "
             f"{figure(law.throughput(2 * largest))} requests a second at {2 * largest}"
         )
         text += f", and a peak near {law.peak_at:.0f}." if law.peak_at else "."
@@ -187,7 +194,10 @@ def _clients(cells: Sequence[Cell]) -> Iterator[Finding]:
             found = ratio(top.values("throughput_rps"), low.values("throughput_rps"))
             first, second = (f"{client_style(cell)} ({cell.name})" for cell in (top, low))
             where = f"on {plural(connections, 'connection')}"
-            text = f"With {where[3:]}, {first} serves {finding.times(found)} the requests of {second}, {finding.interval(found)}."
+            text = (
+                f"With {where[3:]}, {first} serves {finding.times(found)} the requests of "
+                f"{second}, {finding.interval(found)}."
+            )
             if finding.is_tie(found):
                 text = finding.tie(first, second, where, found)
             yield Finding(

@@ -30,7 +30,10 @@ def run(
     experiment: Annotated[
         str | None,
         Argument(
-            help="A TOML file, or built in: kmeans, protocols, frameworks, caching, scaling. By default kmeans, or frameworks for a --model of another kind."
+            help=(
+                "A TOML file, or built in: kmeans, protocols, frameworks, caching, scaling. By "
+                "default kmeans, or frameworks for a --model of another kind."
+            )
         ),
     ] = None,
     out: Out = None,
@@ -40,7 +43,10 @@ def run(
         str | None,
         Option(
             metavar="FILE",
-            help="ONNX, joblib (loading it runs code), TorchScript, a SavedModel, K-means JSON, module:predict, or resnet18.",
+            help=(
+                "ONNX, joblib (loading it runs code), TorchScript, a SavedModel, K-means JSON, "
+                "module:predict, or resnet18."
+            ),
         ),
     ] = None,
     requirements: Annotated[

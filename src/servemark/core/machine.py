@@ -11,7 +11,7 @@ import psutil
 from servemark import _native
 from servemark.core.records import Machine
 
-_PACKAGES = ("servemark", "numpy", "scikit-learn", "grpcio", "protobuf")
+_PACKAGES = ("servemark", "numpy", "numba", "scikit-learn", "grpcio", "protobuf")
 
 
 def usable_cpus() -> list[int]:

@@ -217,3 +217,7 @@ class Run:
     started: str
     trials: tuple[Trial, ...] = ()
     training: tuple[Training, ...] = ()
+
+    @property
+    def results(self) -> tuple[Trial | Training, ...]:
+        return *self.trials, *self.training

@@ -131,7 +131,8 @@ def summary(report: dict[str, Any]) -> str:
             f"Requests/sec:\t{report['rps']:.2f}",
         ],
         "Response time histogram": [
-            f"{entry['mark'] * 1000:.3f} [{entry['count']}]\t|{'∎' * round(40 * entry['count'] / tallest)}"
+            f"{entry['mark'] * 1000:.3f} "
+            f"[{entry['count']}]\t|{'∎' * round(40 * entry['count'] / tallest)}"
             for entry in report["histogram"]
         ],
         "Latency distribution": [

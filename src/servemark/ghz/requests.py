@@ -41,7 +41,8 @@ def structure(settings: Settings, name: str) -> Any:
     template = re.search(rb"\{\{[^\n]{0,200}?\}\}", content)
     if template and not settings["disable-template-data"]:
         raise InputError(
-            f"--{name} holds the template {template[0].decode(errors='replace')}, and templates are "
+            f"--{name} holds the template {template[0].decode(errors='replace')}, and templates "
+            "are "
             "not supported. Give a list of ready values to cycle, or --disable-template-data to "
             "send it as text."
         )

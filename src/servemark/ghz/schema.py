@@ -37,11 +37,12 @@ def from_protoset(path: Path) -> list[FileDescriptorProto]:
         )
     except DecodeError:
         raise InputError(
-            f"{path} is not a protoset. Make one with protoc --include_imports --descriptor_set_out."
+            f"{path} is not a protoset. Make one with protoc --include_imports "
+            "--descriptor_set_out."
         ) from None
 
 
-def _reflect(server: Endpoint, **question: str) -> Any:
+def _reflect(server: Endpoint, **question: Any) -> Any:
     """The stream is two-way, but one question and its answer look just like a unary call."""
     request = Request(ServerReflectionRequest(**question).SerializeToString())
     for version in ("v1", "v1alpha"):

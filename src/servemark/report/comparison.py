@@ -18,7 +18,10 @@ _URGENCY = ("now fails", "regression", "not clear", "improvement", "within thres
 def _verdict(comparison: Comparison) -> str:
     found = len(comparison.regressions)
     outcome = f"Failed: {plural(found, 'regression')}" if found else "Passed: no clear regression"
-    return f"{outcome} over {100 * comparison.threshold:g}%, in {plural(len(comparison.changes), 'comparison')}."
+    return (
+        f"{outcome} over {100 * comparison.threshold:g}%, in "
+        f"{plural(len(comparison.changes), 'comparison')}."
+    )
 
 
 def _table(changes: list[Change]) -> Table:

@@ -65,7 +65,8 @@ def describe_probe(probe: Probe, goal: Objective) -> str:
     }[probe.verdict]
     return (
         f"{figure(probe.load.rate or 0):>9} req/s: p{goal.percentile:g} "
-        f"{figure(seen.latency.percentile_ms(goal.percentile))} ms, {probe.violations:,} violations "
+        f"{figure(seen.latency.percentile_ms(goal.percentile))} ms, {probe.violations:,} "
+        "violations "
         f"in {seen.sent + seen.unsent:,}; {outcome}"
     )
 
@@ -77,7 +78,8 @@ def _server(usage: Sequence[Usage], seen: Measurement) -> list[tuple[str, str]]:
     return [
         (
             "Server",
-            f"{figure(used['cpu_cores'])} cores busy, {each}{units.size(used['peak_rss_bytes'])} at most",
+            f"{figure(used['cpu_cores'])} cores busy, {each}{units.size(used['peak_rss_bytes'])} "
+            "at most",
         )
     ]
 

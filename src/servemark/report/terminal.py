@@ -28,12 +28,15 @@ def show_plan(
     experiment: Experiment, skipped: Mapping[Setup, str], expected_s: float, console: Console
 ) -> None:
     if experiment.training:
-        columns = ["Implementation", ">Samples", ">Features", ">Clusters", ">Threads", ">Repeat"]
+        columns = ["Implementation", "Task", "Data", "Until", ">Threads", ">Repeat"]
         rows = [
-            [s.implementation]
-            + [
-                f"{n:,}"
-                for n in (s.samples, s.features, s.clusters, s.threads, experiment.training_repeat)
+            [
+                s.implementation,
+                f"{s.shape}, {s.dtype}",
+                s.source,
+                s.stop,
+                str(s.threads),
+                str(experiment.training_repeat),
             ]
             for s in experiment.training
         ]

@@ -61,9 +61,7 @@ def run_experiment(
         past = store.read(out)
         searched = [trial for trial in past.trials if trial.capacity]
         # What was skipped holds no measurement, and may be possible by now.
-        done = {
-            (r.setup, r.repetition) for r in (*past.trials, *past.training) if r.status != "skipped"
-        }
+        done = {(r.setup, r.repetition) for r in past.results if r.status != "skipped"}
         fits = [(n, setup) for n, setup in training.schedule(experiment) if (setup, n) not in done]
         servers = [
             (n, [s for s in setups if (s, n) not in done]) for n, setups in serving.schedule(plan)
@@ -90,7 +88,9 @@ def run_experiment(
                     progress.say(f"failed: {what}: {trial.reason}")
 
             for repetition, fit in fits:
-                progress.begin(f"training with {fit.implementation}, repetition {repetition + 1}")
+                progress.begin(
+                    f"training {fit.shape} with {fit.implementation}, repetition {repetition + 1}"
+                )
                 writer.save(training.train(fit, repetition, experiment.seed, Path(work), logs))
                 progress.finish(training_s(fit))
             runner = serving.Serving(plan, supplies, logs, progress, generate)

@@ -51,7 +51,8 @@ def sections(cells: Sequence[Cell], experiment: Experiment) -> Iterator[Section]
         tables.append(Table(f"Capacity under {goal.label}, {payload}", columns, rows, brief=True))
     note = (
         f"The highest Poisson rate at which {goal.label} holds, with at most "
-        f"{100 * goal.error_budget:g}% of requests failed or unsent. Candidates rank by capacity per core."
+        f"{100 * goal.error_budget:g}% of requests failed or unsent. Candidates rank by capacity "
+        "per core."
     )
     if tables:
         yield Section("Capacity", note, figures, tables)

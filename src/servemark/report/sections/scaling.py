@@ -98,7 +98,8 @@ def _size(families: Sequence[scaling.Family]) -> Section:
     ]
     return Section(
         f"Scaling with {unit.lower()}",
-        "At the heaviest load, counting every replica. Efficiency is the speed-up over the growth in size.",
+        "At the heaviest load, counting every replica. Efficiency is the speed-up over the "
+        "growth in size.",
         [
             charts.lines(
                 "Throughput by size", (unit, "Requests per second"), points, series, (False, False)

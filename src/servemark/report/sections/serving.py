@@ -6,7 +6,7 @@ from servemark.analysis.cells import Cell, at_reference_load, by_payload, labels
 from servemark.core.units import figure
 from servemark.report import charts
 from servemark.report.charts import Point
-from servemark.report.document import Section, Table, bounds, centre
+from servemark.report.document import Chart, Section, Table, bounds, centre
 
 _PERCENTILES = {"p50": "p50", "p90": "p90", "p99": "p99", "p999": "p99.9"}
 
@@ -43,7 +43,7 @@ class _View:
     def points(self, cells: Sequence[Cell], name: str) -> list[Point]:
         return [Point(self.names[cell.setup], cell.estimate(name), _level(cell)) for cell in cells]
 
-    def across_loads(self, what: str, name: str, unit: str) -> Iterator[charts.Chart]:
+    def across_loads(self, what: str, name: str, unit: str) -> Iterator[Chart]:
         for payload, group in self.groups.items():
             points = self.points(group, name)
             if len(at_reference_load(group)) < len(group):
