@@ -1,5 +1,7 @@
 """The training benchmark: its plan, the fairness of its contenders, and what it concludes."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -209,3 +211,15 @@ def test_bench_runs_on_a_users_file_into_the_store_and_the_report(tmp_path):
     assert "Training to convergence" in page
     assert "&lt;i&gt;.csv" in page
     assert "<i>.csv" not in page
+
+
+def test_numbas_first_call_reaches_every_kernel_that_a_timed_fit_may_need():
+    program = """
+import numpy as np
+from servemark.core.training import TrainingSetup
+from servemark.kmeans.contenders import CONTENDERS
+from servemark.kmeans.kernels import exact, tally
+CONTENDERS["numba"].prepare(TrainingSetup("numba", 9, 2, 2, "float64", 1, 1, 0), np.eye(2), 1)
+assert all(kernel.signatures for kernel in (exact.to_own, tally.follow, tally.add_members))
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

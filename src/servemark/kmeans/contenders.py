@@ -1,6 +1,7 @@
 """The implementations that the training benchmark compares, each set to do the same work."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -53,9 +54,10 @@ def _sklearn(algorithm: str, setup: TrainingSetup, start: Array, variance: float
 def _numba(setup: TrainingSetup, start: Array, variance: float) -> Fit:
     from servemark.kmeans import KMeans
 
-    # An empty cluster brings in the kernels that an ordinary warm-up might leave uncompiled.
-    rows = np.array([[0], [1], [9]], setup.dtype)
-    KMeans(2, init=rows[[0, 0]]).fit(rows)
+    # Weights, small clusters and an empty one bring in the kernels that the warm-up might miss.
+    rows = np.arange(4096, dtype=setup.dtype).reshape(-1, 1)
+    with warnings.catch_warnings(action="ignore"):
+        KMeans(2000, init=rows[[0, *range(1999)]], max_iter=2).fit(rows, sample_weight=1.0)
     return partial(_fit, _estimator(KMeans, setup, start, variance, n_threads=setup.threads))
 
 

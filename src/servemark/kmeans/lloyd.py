@@ -56,8 +56,8 @@ class _Assignment:
         tally = (tallies.anchors, tallies.sums) if self._fused else nearest.NO_TALLY
         arguments = (self._points, self._weights, prepared, self.labels, self._expiry, clocks)
         self.changed = sum(self._workers.run(nearest.sweep_parts, self._edges, *arguments, *tally))
-        if not self._fused and self.changed:
-            tallies.recount(self.labels, np.ones(len(self.centroids), bool), self.centroids)
+        if not self._fused:
+            tallies.follow(self.labels)
         self.clusters = tallies.read(self.labels)
 
     def next_centroids(self) -> Array:

@@ -37,8 +37,8 @@ def prepare(centroids: Array, dtype: np.dtype[Any]) -> Screen:
     direct = features <= FEW_FEATURES
     shape = (clusters, FEW_FEATURES) if direct else (clusters + -clusters % GROUP, features)
     packed, norms = np.zeros(shape, np.float32), np.zeros(shape[0], np.float32)
-    most, factor = 120 if dtype.itemsize == 4 else 1000, 1.0 if direct else -2.0
-    scale, largest = pack(centroids, origin.astype(np.float64), most, factor, packed, norms)
+    most = 120 if dtype.itemsize == 4 else 1000
+    scale, largest = pack(centroids, origin.astype(np.float64), most, packed, norms)
     error = _DIRECT_ERROR if direct else _product_error(features, largest)
     return Screen(centroids, origin, dtype.type(scale), packed, norms, error)
 

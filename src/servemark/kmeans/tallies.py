@@ -8,6 +8,7 @@ from servemark.core.tensors import Array
 from servemark.kmeans import nearest, team
 from servemark.kmeans.kernels import tally
 from servemark.kmeans.kernels.centroids import add_up
+from servemark.kmeans.kernels.exact import NO_LABEL
 
 _MEMORY_SHARE = 16
 """The parts' sums may take up this fraction of the data's size."""
@@ -48,6 +49,14 @@ class Tallies:
         self.sums = np.zeros((len(self.edges) - 1, rows, features + 2))
         self.anchors = anchors.copy()
         self._peaks = np.zeros((2, clusters))
+        self._counted: Array | None = None
+
+    def follow(self, labels: Array) -> None:
+        """Catches up with a sweep that tallied nothing."""
+        if self._counted is None:
+            self._counted = np.full_like(labels, NO_LABEL)
+        arguments = (self._points, self._weights, labels, self._counted, self.anchors, self.sums)
+        self._workers.run(tally.follow, self.edges, *arguments)
 
     def recount(self, labels: Array, wanted: Array, anchors: Array) -> None:
         """Counts the `wanted` clusters afresh, around new anchors."""

@@ -7,6 +7,8 @@ import numpy as np
 from servemark.core.tensors import Array
 from servemark.kmeans.kernels.exact import squared
 from servemark.kmeans.kernels.jit import kernel
+from servemark.kmeans.kernels.simd import store
+from servemark.kmeans.kernels.tile import FEW_FEATURES, GROUP, SEGMENT
 
 CANCELLED = 1e-5
 """A sum that falls to this share of its peak has lost five digits, and is in doubt."""
@@ -67,11 +69,11 @@ def advance(before: Array, after: Array, moves: Array, clocks: Array) -> None:
 
 @kernel
 def pack(
-    centroids: Array, origin: Array, most: int, factor: float, packed: Array, norms: Array
+    centroids: Array, origin: Array, most: int, packed: Array, norms: Array
 ) -> tuple[float, float]:
     """Moves the centroids to `origin`, and scales them to about 1 by up to `most` powers of two.
 
-    `packed` gets them times `factor`. Returns the scale, and the largest of their squared `norms`.
+    `packed` gets them as `tile.py` reads them. Returns the scale, and the largest squared norm.
     """
     clusters, features = centroids.shape
     reach = largest = 0.0
@@ -80,10 +82,16 @@ def pack(
             reach = max(reach, abs(centroids[cluster, f] - origin[f]))
     scale = math.ldexp(1.0, -min(max(math.frexp(reach)[1], -most), most))
     for cluster in range(clusters):
-        norm = 0.0
-        for f in range(features):
-            value = (centroids[cluster, f] - origin[f]) * scale
-            packed[cluster, f] = value * factor
-            norm += value * value
+        norm, member = 0.0, cluster % GROUP
+        for first in range(0, features, SEGMENT):
+            width = min(SEGMENT, features - first)
+            at = first * len(packed) + (cluster - member) * width + member
+            for f in range(first, first + width):
+                value = (centroids[cluster, f] - origin[f]) * scale
+                norm += value * value
+                if features <= FEW_FEATURES:
+                    packed[cluster, f] = value
+                else:
+                    store(packed, at + (f - first) * GROUP, -2 * value)
         norms[cluster], largest = norm, max(largest, norm)
     return scale, largest

@@ -7,7 +7,7 @@ squared distances from it, then of their weights. Each part of the data has a ro
 import numpy as np
 
 from servemark.core.tensors import Array
-from servemark.kmeans.kernels.exact import WIDTH, doubles, weight_of
+from servemark.kmeans.kernels.exact import NO_LABEL, WIDTH, doubles, weight_of
 from servemark.kmeans.kernels.jit import inlined, kernel
 from servemark.kmeans.kernels.simd import claim, item, load, multiply_add, splat, store, total
 
@@ -38,6 +38,31 @@ def add(
     at += features
     store(sums, at, item(sums, at) + square * weight)
     store(sums, at + 1, item(sums, at + 1) + weight)
+
+
+@kernel
+def follow(
+    counter: Array,
+    edges: Array,
+    points: Array,
+    weights: Array,
+    labels: Array,
+    counted: Array,
+    anchors: Array,
+    sums: Array,
+) -> None:
+    """Moves each row from the cluster in which it is `counted`, if any, to that of its label."""
+    while True:
+        part = claim(counter)
+        if part >= len(edges) - 1:
+            break
+        for row in range(edges[part], edges[part + 1]):
+            if counted[row] != labels[row]:
+                weight = weight_of(weights, row)
+                if counted[row] != NO_LABEL:
+                    add(sums, part, anchors, counted[row], points, row, -weight)
+                add(sums, part, anchors, labels[row], points, row, weight)
+                counted[row] = labels[row]
 
 
 @kernel

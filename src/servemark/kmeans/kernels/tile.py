@@ -105,13 +105,13 @@ def score_by_product(
 ) -> Lanes:
     """|x|^2 + |c|^2 - 2 x.c, where `doubled` is -2c. Returns the rows' squared norms.
 
-    Meanwhile it prefetches `points` from byte `ahead` on, so that memory and arithmetic overlap.
+    `doubled` is read straight through, in the order that `centroids.pack` gave it. Meanwhile
+    `points` is prefetched from byte `ahead` on, so that memory and arithmetic overlap.
     """
     clusters, features = doubled.shape
     zero = splat(np.float32(0), LANES)
     norm = zero
-    for cluster in range(clusters):
-        store(scores, cluster * LANES, splat(item(norms, cluster), LANES))
+    at = 0
     for first in range(0, features, SEGMENT):
         last = min(first + SEGMENT, features)
         own = zero
@@ -122,21 +122,24 @@ def score_by_product(
         norm = norm + own
         for cluster in range(0, clusters, GROUP):
             a = b = c = d = e = own
-            at = cluster * features
             for f in range(first, last):
                 keep_rolled()
                 x = load(tile, f * LANES, LANES)
-                a = multiply_add(x, item(doubled, at + f), a)
-                b = multiply_add(x, item(doubled, at + features + f), b)
-                c = multiply_add(x, item(doubled, at + 2 * features + f), c)
-                d = multiply_add(x, item(doubled, at + 3 * features + f), d)
-                e = multiply_add(x, item(doubled, at + 4 * features + f), e)
+                a = multiply_add(x, item(doubled, at), a)
+                b = multiply_add(x, item(doubled, at + 1), b)
+                c = multiply_add(x, item(doubled, at + 2), c)
+                d = multiply_add(x, item(doubled, at + 3), d)
+                e = multiply_add(x, item(doubled, at + 4), e)
                 prefetch(points, ahead)
-                ahead += stride
+                at, ahead = at + GROUP, ahead + stride
             sums = (a, b, c, d, e)
-            for n in range(GROUP):
-                at = (cluster + n) * LANES
-                store(scores, at, load(scores, at, LANES) + sums[n])
+            if first:
+                for n in range(GROUP):
+                    score = (cluster + n) * LANES
+                    store(scores, score, sums[n] + load(scores, score, LANES))
+            else:
+                for n in range(GROUP):
+                    store(scores, (cluster + n) * LANES, sums[n] + item(norms, cluster + n))
     return norm
 
 
