@@ -81,6 +81,21 @@ def test_several_inputs_are_found_by_name(tmp_path, name):
     assert data.digest == read(path, *MIXED).digest
 
 
+def test_rows_of_mixed_types_are_taken_in_order(tmp_path):
+    as_json([[30, "Oslo"], [41, "Rome"]])(tmp_path / "d.json")
+    tensors = read(tmp_path / "d.json", *MIXED).tensors
+    assert [it.tolist() for it in tensors.values()] == [[[30], [41]], ["Oslo", "Rome"]]
+
+
+def test_a_parquet_column_of_files_fits_bytes_only(tmp_path):
+    pq.write_table(pa.table({"image": [b"\xff\0"], "label": [1]}), tmp_path / "d.parquet")
+    files = read(tmp_path / "d.parquet", TensorSpec("image", "bytes", (-1,))).tensors["image"]
+    assert files.tolist() == [b"\xff\0"]
+    for dtype, message in [("str", "not UTF-8"), ("float32", "not a number")]:
+        with pytest.raises(InputError, match=message):
+            read(tmp_path / "d.parquet", TensorSpec("image", dtype, (-1,)))
+
+
 def test_named_columns_are_put_in_the_models_order(tmp_path):
     (tmp_path / "d.csv").write_text("B,target,A\n2,yes,1\n")
     spec = MatrixSpec("x", "float64", (-1, 2), ("a", "b"))

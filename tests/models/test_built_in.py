@@ -35,7 +35,9 @@ def test_opening_fetches_nothing_and_samples_follow_the_signature(name, tmp_path
 def test_every_runtime_gives_the_reference_clusters(runtime, tmp_path):
     model = open_model("kmeans")
     inputs = model.sample(2000, 3)
-    answer = load(model, runtime, tmp_path)(inputs)["cluster_index"]
+    # As a binary request holds them: read-only, and after a header of any length.
+    wire = np.frombuffer(b"{}\n" + inputs["features"].tobytes(), offset=3).reshape(-1, 2)
+    answer = load(model, runtime, tmp_path)({"features": wire})["cluster_index"]
     assert answer.dtype == np.int32
     assert answer.tolist() == model.reference([inputs])[0]["cluster_index"].tolist()
 

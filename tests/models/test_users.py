@@ -205,6 +205,18 @@ def test_a_function_in_a_package_is_found_from_the_working_folder(tmp_path, monk
     assert open_model("pkg.net:score", tmp_path / "d.csv", ["numpy>=1"]).digest != model.digest
 
 
+def test_a_function_may_change_its_input_in_place(tmp_path):
+    model = function("def predict(x):\n x -= 1\n return x", tmp_path, "d.csv", "1,2")
+    wire = np.frombuffer(np.array([3.0, 4.0]).tobytes()).reshape(1, 2)
+    assert load(model, "python", tmp_path)({"x": wire})["output"].tolist() == [[2, 3]]
+
+
+def test_a_pickle_that_needs_its_training_script_says_so(tmp_path):
+    (tmp_path / "m.pkl").write_bytes(b"c__main__\nMyScaler\n.")
+    with pytest.raises(InputError, match=r"MyScaler.*module beside the file"):
+        open_model(str(tmp_path / "m.pkl"))
+
+
 def test_a_model_that_never_repeats_itself_says_so(tmp_path):
     code = "import numpy\ndef predict(x): return numpy.random.rand(len(x), 9)"
     assert "only shapes are checked" in function(code, tmp_path, "d.csv", "1,2").notice

@@ -1,15 +1,20 @@
 """The exports and users' files that take PyTorch, TensorFlow or a download."""
 
 import io
+import json
+from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pytest
+from models.hosted import config_of
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from servemark import environments
+from servemark import environments, servers
+from servemark.core.errors import ServemarkError
 from servemark.data import read_dataset
-from servemark.models import local, open_model, resnet
+from servemark.models import local, open_model, resnet, timing
 from servemark.stacks.recipe import ARTIFACT_FORMATS
 
 pytestmark = pytest.mark.timeout(1800)
@@ -89,6 +94,16 @@ def test_resnet_answers_alike_in_every_runtime(runtime, payload, photos, tmp_pat
         assert model.compare(sent, right, given) is None
         assert np.array_equal(right["logits"].argmax(1), given["logits"].argmax(1))
     assert model.compare({}, answers[0], {"logits": answers[1]["logits"][:1]})
+
+
+def test_torch_does_not_fall_back_to_the_cpu(tmp_path, monkeypatch):
+    config = config_of(open_model("kmeans"), "torch", tmp_path, device="cuda")
+    (tmp_path / "server.json").write_text(json.dumps(asdict(config)))
+    (tmp_path / "servemark_servers").symlink_to(Path(servers.__file__).parent)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    env = {"PYTHONPATH": str(tmp_path), "SERVEMARK_SERVER_CONFIG": f"{tmp_path}/server.json"}
+    with pytest.raises(ServemarkError, match="PyTorch finds no GPU"):
+        local.execute(local.python_for("torch"), *timing.ARGUMENTS, env=env)
 
 
 def test_a_users_torchscript_takes_its_signature_from_the_data(tmp_path):

@@ -31,6 +31,8 @@ def read(path: Path) -> tuple[Table | dict[str, Array], tuple[int, ...]]:
     if not isinstance(document, list | dict) or not document:
         raise InputError(f"{path} holds no rows. Expected a list of rows or of records.")
     if isinstance(document, list) and not isinstance(document[0], dict):
+        if _is_mixed_table(document):
+            return _table(path, (), list(map(list, zip(*document, strict=True)))), ()
         return {"": _array(path, "", document)}, ()
     if isinstance(document, dict) and all(isinstance(it, list) for it in document.values()):
         return _by_name(path, document), ()
@@ -49,11 +51,20 @@ def _by_name(path: Path, columns: dict[str, list[Any]]) -> Table | dict[str, Arr
     nested = any(isinstance(cell, list | dict) for cells in columns.values() for cell in cells)
     if nested or len(sizes) > 1 or 0 in sizes:
         return {name: _array(path, name, cells) for name, cells in columns.items()}
+    return _table(path, tuple(columns), list(columns.values()))
+
+
+def _is_mixed_table(rows: list[Any]) -> bool:
+    if not all(isinstance(row, list) and len(row) == len(rows[0]) for row in rows):
+        return False
+    kinds = {type(cell) for row in rows for cell in row}
+    return str in kinds and len(kinds) > 1 and not kinds & {list, dict}
+
+
+def _table(path: Path, names: tuple[str, ...], columns: list[list[Any]]) -> Table:
     try:
-        cells = [_cells(it) for it in columns.values()]
-        return Table(
-            path, tuple(pa.array(columns).to_pylist()), cells, np.arange(1, max(sizes) + 1)
-        )
+        "".join(names).encode()
+        return Table(path, names, list(map(_cells, columns)), np.arange(1, len(columns[0]) + 1))
     except UnicodeError:
         raise InputError(f"{path} holds text that is not valid Unicode.") from None
 
@@ -93,4 +104,4 @@ def _array(path: Path, name: str, rows: list[Any]) -> Array:
     row, *column = (int(i) + 1 for i in np.unravel_index(odd, array.shape))
     place = f"row {row}, column {column[0]}" if column else f"row {row}"
     what = "is empty" if flat[odd] is None else f"holds {flat[odd]!r:.40}"
-    raise InputError(f"{where} {place} {what}. Use numbers only, or records for mixed types.")
+    raise InputError(f"{where} {place} {what}. Use numbers only, or text only.")

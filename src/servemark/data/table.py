@@ -64,8 +64,11 @@ class Table:
         return bool(2 * (pc.sum(numeric).as_py() or 0) < len(filled))
 
     def text(self, column: int) -> Array:
-        cells = self.columns[column].cast(pa.string())
-        self._refuse(column, pc.fill_null(pc.equal(cells, ""), True), "")
+        """Objects of str, or of bytes if that is what the file holds."""
+        cells = self.columns[column]
+        if not (pa.types.is_binary(cells.type) or pa.types.is_large_binary(cells.type)):
+            cells = cells.cast(pa.string())
+        self._refuse(column, pc.fill_null(pc.equal(pc.binary_length(cells), 0), True), "")
         values: Array = cells.to_numpy(zero_copy_only=False)
         return values
 
@@ -84,7 +87,7 @@ class Table:
         if not any(is_kind(cells.type) for is_kind in _NUMERIC):
             self._refuse(column, cells.is_valid(), "which is not a number")
         if whole and pa.types.is_integer(cells.type):
-            integers: Array = cells.to_numpy(zero_copy_only=False).astype(np.int64)
+            integers: Array = cells.to_numpy(zero_copy_only=False)
             return integers
         values: Array = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         self._refuse(column, ~(abs(values) <= LARGEST_VALUE), "which is not a usable number")

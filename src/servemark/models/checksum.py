@@ -23,6 +23,7 @@ def built_in() -> Model:
         sample=_sample,
         reference=lambda inputs: [{"checksum": checksum.predict(it["values"])} for it in inputs],
         compare=_compare,
+        options={"reads_only": True},
     )
 
 

@@ -121,5 +121,7 @@ class Subject:
 class UnloadableError(InputError):
     def __init__(self, name: str, report: Mapping[str, Any]) -> None:
         hint = " Name its package in the model's requirements." if report["missing"] else ""
+        if "__main__" in report["unloadable"]:
+            hint = " Define that in a module beside the file, not in the script that saves it."
         super().__init__(f"cannot load {name}: {report['unloadable'].rstrip('.')}.{hint}")
         self.report = report

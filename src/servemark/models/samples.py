@@ -15,6 +15,7 @@ FREE_SIZE = 32
 """For an axis other than the batch that takes any size."""
 _WORDS_PER_TEXT = 8
 _JITTER = 1e-3
+_STUDIED_VALUES = 1_000_000
 
 
 def of_signature(specs: Sequence[TensorSpec], span: int = 2, hints: Sequence[Hint] = ()) -> Sampler:
@@ -63,8 +64,9 @@ def like(data: Tensors) -> Sampler:
     Measurements are nudged. A whole number or a word may be a category, so it keeps a value that
     its column has, and is only mixed with other rows' where there is nothing to nudge.
     """
-    head = {name: array[:1000] for name, array in data.items()}
+    head = {name: array[: 2 + _STUDIED_VALUES // array[:1].size] for name, array in data.items()}
     nudges = {name: _nudge(array) for name, array in head.items() if array.dtype.kind == "f"}
+    middles = {name: head[name].mean(axis=0, dtype=np.float64) for name in nudges}
     mix = not any(nudge.any() for nudge in nudges.values())
 
     def sample(rows: int, seed: int) -> Tensors:
@@ -74,7 +76,7 @@ def like(data: Tensors) -> Sampler:
             drawn = _mixed(rng, array, rows) if mix else array[chosen]
             if name in nudges:
                 # Towards the middle, so that values stay within the range of the data.
-                inwards = np.where(drawn > np.median(head[name], axis=0), -1, 1)
+                inwards = np.where(drawn > middles[name], -1, 1)
                 drawn += (inwards * nudges[name] * rng.random(drawn.shape)).astype(array.dtype)
             tensors[name] = drawn
         return tensors

@@ -66,6 +66,9 @@ def _input_checker(
             return _strings(name, kind, array)
         if array.dtype != dtype:
             raise BadInputError(f"{name} is {array.dtype}, but the model takes {kind}")
+        # Native code needs this, and a tensor that follows a request's header may lack it.
+        if not (array.flags.aligned and array.flags.c_contiguous):
+            array = array.copy()
         if finite:
             require_finite(array)
         return array

@@ -138,8 +138,7 @@ def _torch(config: Config) -> Loaded:
     module = torch.jit.load(config.artifact, map_location=device).eval()
 
     def call(tensors: Tensors) -> Any:
-        # A module may change its input in place, and a request's buffer is often read-only.
-        arrays = (array if array.flags.writeable else array.copy() for array in tensors.values())
+        arrays = _writable(tensors).values()
         with torch.inference_mode():
             result = module(*(torch.from_numpy(array).to(device) for array in arrays))
         if isinstance(result, dict):
@@ -177,11 +176,21 @@ def _tensorflow(config: Config) -> Loaded:
 def _python(config: Config) -> Loaded:
     function = _import_function(json.loads(Path(config.artifact).read_text()))
     names, wanted = [spec["name"] for spec in config.inputs], required_parameters(function)
-    if len(names) > 1 and len(wanted) == 1:
-        return Loaded(function, function)
-    if len(names) > 1 and set(names) == set(wanted):
-        return Loaded(lambda tensors: function(**tensors), function)
-    return Loaded(lambda tensors: function(*tensors.values()), function)
+    as_dict = len(names) > 1 and len(wanted) == 1
+    by_keyword, reads_only = set(names) == set(wanted), config.options.get("reads_only")
+
+    def call(tensors: Tensors) -> Any:
+        tensors = tensors if reads_only else _writable(tensors)
+        if as_dict:
+            return function(tensors)
+        return function(**tensors) if by_keyword and len(names) > 1 else function(*tensors.values())
+
+    return Loaded(call, function)
+
+
+def _writable(tensors: Tensors) -> Tensors:
+    """A model may change its input in place, and a request's buffer is often read-only."""
+    return {name: it if it.flags.writeable else it.copy() for name, it in tensors.items()}
 
 
 def required_parameters(function: Any) -> list[str]:
