@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml) \
 	src/servemark/protos/clustering.proto
 
-.PHONY: setup demo test test-stacks lint bench pins
+.PHONY: setup demo test test-stacks wheel lint bench pins
 
 setup: .venv/.built
 
@@ -13,13 +13,21 @@ demo: setup
 
 test: setup
 	scripts/need-browser.sh
-	cargo test --release --locked -p servemark-engine
+	command -v ip >/dev/null || scripts/apt-install.sh iproute2
+	cargo test --locked -p servemark-engine
 	$(BIN)/pytest
 
 # The real frameworks and models. The first run downloads several gigabytes, and caches them.
 test-stacks: setup
 	command -v java >/dev/null || scripts/apt-install.sh default-jre-headless
 	$(BIN)/pytest tests/real_stacks --timeout 2400
+
+# Builds dist/, then runs the wheel from a clean environment.
+wheel: setup
+	rm -rf dist
+	PATH="$(CURDIR)/$(BIN):$$PATH" maturin build --release --out dist
+	$(BIN)/maturin sdist --out dist
+	PATH="$$PATH:$(CURDIR)/$(BIN)" scripts/check-package.sh dist/*.whl --concurrency 64 --repeat 1
 
 lint: setup
 	$(BIN)/ruff check .

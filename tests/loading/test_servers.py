@@ -26,7 +26,8 @@ def test_the_signature_is_read_from_the_server(stack, protocol, tmp_path):
         checked = servemark.load(url, model="checksum", requests=50, **options)
         with pytest.raises(servemark.ServemarkError, match="absent"):
             servemark.load(url, model_name="absent", **options)
-        endpoint = f'[[deployment]]\nstack = "endpoint"\nurl = "{url}"\nprotocol = "{protocol}"\npid = {process.pid}'
+        endpoint = f'[[deployment]]\nstack = "endpoint"\nurl = "{url}"\n'
+        endpoint += f'protocol = "{protocol}"\npid = {process.pid}'
         [trial] = study(tmp_path, 'repeat = 1\n[load]\nduration = "600ms"\nwarmup = 0', endpoint)[
             "trials"
         ]

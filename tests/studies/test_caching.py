@@ -14,7 +14,8 @@ from servemark.runner.verify import FRESH, REPEATED
 
 
 def test_a_real_cache_is_found_and_flagged_and_drift_is_not_one(tmp_path):
-    text = '[load]\nconcurrency = 2\nduration = "400ms"\nwarmup = 0\n[caching]\ncold_start = false\nrequests = 60'
+    text = '[load]\nconcurrency = 2\nduration = "400ms"\nwarmup = 0\n'
+    text += "[caching]\ncold_start = false\nrequests = 60"
     report = study(
         tmp_path, text, known("cached", 0.01, quirk="cache"), known("drifts", 0.005, quirk="drift")
     )

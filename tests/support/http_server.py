@@ -50,7 +50,7 @@ def after(seconds):
 
 @contextlib.contextmanager
 def listening(on_connection, server, ssl=None):
-    """Runs an asyncio server in a thread. `server.stop()` drops everything at once, like a crash."""
+    """Runs an asyncio server in a thread. `server.stop()` drops everything, like a crash."""
     loop, started, writers = asyncio.new_event_loop(), threading.Event(), set()
     stopping = asyncio.Event()
 
@@ -92,7 +92,7 @@ def listening(on_connection, server, ssl=None):
 
 
 def serve(handler=fine, host="127.0.0.1", port=0, ssl=None):
-    """`handler(request, writer)` returns the bytes of its reply, or None to close the connection."""
+    """`handler(request, writer)` returns its reply's bytes, or None to close the connection."""
     server = Server(host, port, scheme="https" if ssl else "http")
 
     async def on_connection(reader, writer):

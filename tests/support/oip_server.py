@@ -8,14 +8,11 @@ import itertools
 import json
 import sys
 import time
-from pathlib import Path
 
+import http_server
 import numpy as np
 
-sys.path[0] = str(Path(__file__).parents[1])
-
 from servemark.models import open_model
-from support import http_server
 
 port, slots, seconds, quirk = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), sys.argv[4:]
 model, known, served, free = (

@@ -18,6 +18,12 @@ impl Clock {
     pub fn now(self) -> u64 {
         self.0.elapsed().as_nanos() as u64
     }
+
+    pub fn sleep_until(self, moment: u64) {
+        if let Some(left @ 1..) = moment.checked_sub(self.now()) {
+            std::thread::sleep(Duration::from_nanos(left));
+        }
+    }
 }
 
 pub fn thread_cpu_ns() -> u64 {
@@ -40,6 +46,8 @@ impl Waiter {
         let timer = {
             use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
             use std::os::fd::AsRawFd;
+            // By default Linux lets this thread's sleeps run 50 microseconds over.
+            let _ = rustix::thread::set_current_timer_slack(1.try_into().ok());
             let fd = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
             let mut source = mio::unix::SourceFd(&fd.as_raw_fd());
             poll.registry().register(&mut source, TIMER, mio::Interest::READABLE)?;

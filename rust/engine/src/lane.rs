@@ -7,6 +7,7 @@ use slab::Slab;
 
 use crate::clock::{Clock, MILLISECOND, NEVER, SECOND};
 use crate::failure::{Code, Failure};
+use crate::gather::Gather;
 use crate::plan::{Plan, Share};
 use crate::pool::Pool;
 use crate::schedule::Schedule;
@@ -35,6 +36,7 @@ pub struct Lane<'p> {
     pub recorder: Recorder<'p>,
     calls: Slab<Call>,
     schedule: Option<Schedule>,
+    gather: Gather,
     position: usize,
     /// Requests of the window that were sent, skipped or given up.
     taken: u64,
@@ -62,6 +64,7 @@ impl<'p> Lane<'p> {
             recorder: Recorder::new(plan, share),
             calls: Slab::new(),
             schedule: Schedule::new(share),
+            gather: Gather::default(),
             position: share.first % plan.order.len(),
             taken: 0,
             sending: true,
@@ -78,6 +81,15 @@ impl<'p> Lane<'p> {
 
     pub fn in_flight(&self) -> usize {
         self.on_wire.1
+    }
+
+    /// An open loop never pauses, since its next request may be due.
+    pub fn pause_ns(&self) -> u64 {
+        if self.schedule.is_none() && self.sending {
+            self.gather.pause_ns(self.in_flight())
+        } else {
+            0
+        }
     }
 
     pub fn wake_at(&self) -> u64 {
@@ -244,6 +256,9 @@ impl<'p> Lane<'p> {
     fn settle(&mut self, id: CallId, result: Result<Vec<u8>, Failure>, finish: u64) {
         let Call { request, link, start, measured, .. } = self.calls.remove(id);
         self.pool.release(link);
+        if result.is_ok() {
+            self.gather.observe(finish - start);
+        }
         let exchange = Exchange { request, start, finish, measured };
         self.recorder.record(&exchange, result, &mut self.pool.counts);
     }

@@ -5,6 +5,7 @@
 
 mod clock;
 mod failure;
+mod gather;
 mod grpc;
 mod histogram;
 mod hpack;

@@ -198,7 +198,7 @@ impl Worker<'_> {
 
     /// Returns the thread's CPU time and running time, both from the start of the window.
     fn drive(&mut self, clock: Clock) -> io::Result<(u64, u64)> {
-        let (mut tick, mut window_opened) = (TICK, None);
+        let (mut tick, mut window_opened, mut woke_at) = (TICK, None, 0);
         loop {
             let now = clock.now();
             if now >= self.shared.plan.warmup_ns {
@@ -220,7 +220,10 @@ impl Worker<'_> {
                 return Ok(window_opened.map_or((0, 0), since));
             }
             let wake_at = self.lanes.iter().map(Lane::wake_at).fold(tick, u64::min);
+            let pause = self.lanes.iter().map(Lane::pause_ns).min().unwrap_or(0);
+            clock.sleep_until(wake_at.min(woke_at + pause));
             self.waiter.wait(&mut self.events, clock, wake_at)?;
+            woke_at = clock.now();
             for (lane, key, event) in sockets(&self.events) {
                 self.lanes[lane].on_event(key, event, &mut self.scratch, clock);
             }

@@ -21,8 +21,8 @@ ADVICE = {
     "of connections or the server's limit on streams. Use more connections.",
     "partly-verified": "The replies were too varied to keep them all, so only some were checked. "
     "Remove what changes in each reply, such as an id or a time.",
-    "cached-inputs": "The server answers a repeated input much faster, and this trial cycled a small "
-    "pool of inputs, so it mostly measured a cache. See servemark run caching.",
+    "cached-inputs": "The server answers a repeated input much faster, and this trial cycled a "
+    "small pool of inputs, so it mostly measured a cache. See servemark run caching.",
     "incomplete": "The load ended early, so the figures cover only part of it. Run it again.",
 }
 

@@ -81,10 +81,7 @@ def _by_name(run: Run) -> dict[str, Cell]:
     address of a lone endpoint."""
     cells = [c for c in serving_cells(run) if any(r.trial.status != "skipped" for r in c.readings)]
     lone = len({cell.name for cell in cells}) == 1 and cells[0].setup.deployment.url
-    return {
-        f"{'endpoint' if lone else c.name}, {c.setup.protocol}, {c.setup.payload} batch {c.setup.batch}, {c.setup.label}": c
-        for c in cells
-    }
+    return {c.setup.describe("endpoint" if lone else c.name): c for c in cells}
 
 
 def _sound(cell: Cell, metric: str) -> list[float]:

@@ -9,8 +9,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
-
 CONFIDENCE = 0.95
 
 
@@ -30,6 +28,9 @@ class Estimate:
 
 
 def _around(log_centre: float, error: float, freedom: float, confidence: float) -> Estimate:
+    # Imported here because it takes half a second, which a plain load should not pay.
+    from scipy.special import stdtrit
+
     reach = min(float(stdtrit(freedom, (1 + confidence) / 2)) * error, 100)
     return Estimate(*(math.exp(log_centre + shift) for shift in (0, -reach, reach)))
 

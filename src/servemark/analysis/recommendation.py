@@ -76,7 +76,7 @@ def _ties(best: Cell, other: Cell) -> bool:
 
 
 def candidates(cells: Sequence[Cell], sizing: Sizing) -> list[Candidate]:
-    """Of one payload, the best first. Cores are what is paid for, so they rank by capacity per core."""
+    """Of one payload, the best first: by capacity per core, since cores are what is paid for."""
     able = sorted(filter(_meets, cells), key=lambda c: -estimate(_per_core(c)).value)
     tied = [cell for cell in able if _ties(able[0], cell)]
     ranked = []

@@ -44,7 +44,7 @@ def _outcomes(seen: Measurement) -> dict[str, Any]:
 
 
 def worker_flags(part: Measurement, load: Load) -> list[str]:
-    """A worker has only a share of the concurrency and of the samples; the whole is judged on those."""
+    """One part has only a share of the concurrency and the samples, so those are not judged."""
     whole = ("limited-concurrency", "few-samples")
     return [flag for flag in flags.of_measurement(part, load) if flag not in whole]
 

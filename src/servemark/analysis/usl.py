@@ -1,4 +1,4 @@
-"""Gunther's Universal Scalability Law: X(n) = unit n / (1 + contention (n-1) + coherence n (n-1))."""
+"""The Universal Scalability Law: X(n) = unit n / (1 + contention (n-1) + coherence n (n-1))."""
 
 import math
 from collections.abc import Sequence

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that help is instant."""
 
+import gc
 import os
 import signal
 import sys
@@ -47,6 +48,8 @@ def _top(
 
 
 def main() -> None:
+    # Start-up is nearly all imports, whose objects the collector would walk again and again.
+    gc.set_threshold(50_000)
     # A polite kill then cleans up just as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -9,6 +9,7 @@ TEXT_DATA_BYTES = 256 * MIB
 DATA_BYTES = 4096 * MIB
 PAYLOAD_BYTES = 1024 * MIB
 MESSAGE_BYTES = 256 * MIB
+BATCH_BYTES = 128 * MIB
 NESTING = 100
 TRIALS = 10_000
 CONCURRENCY = 100_000
@@ -23,3 +24,9 @@ INPUTS = 1_000_000
 def within(name: str, value: float, least: float, most: float) -> None:
     if not least <= value <= most:
         raise InputError(f"{name} is {value:,}, but must be from {least:,} to {most:,}.")
+
+
+def check_batch(batch: int, size_bytes: int) -> None:
+    if size_bytes > BATCH_BYTES:
+        limit = f"{BATCH_BYTES // MIB} MiB"
+        raise InputError(f"a batch of {batch:,} is over the limit of {limit}. Use a smaller one.")

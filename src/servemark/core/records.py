@@ -85,6 +85,9 @@ class Setup:
             "capacity": "capacity search",
         }.get(self.study, load.label)
 
+    def describe(self, name: str) -> str:
+        return f"{name}, {self.protocol}, {self.payload} batch {self.batch}, {self.label}"
+
 
 @dataclass(frozen=True)
 class Objective:

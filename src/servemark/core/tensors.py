@@ -32,3 +32,8 @@ class Signature:
 
 def rows(tensors: Tensors) -> int:
     return len(next(iter(tensors.values())))
+
+
+def row_bytes(tensors: Tensors) -> int:
+    sizes = (sum(map(len, a.flat)) if a.dtype == object else a.nbytes for a in tensors.values())
+    return max(1, sum(sizes) // rows(tensors))

@@ -25,7 +25,8 @@ def reader() -> Callable[[Usage], Usage]:
             device = pynvml.nvmlDeviceGetHandleByUUID(visible)
     except pynvml.NVMLError as error:
         raise InputError(
-            f'device = "cuda", but no NVIDIA GPU answers ({error}). Check nvidia-smi, or leave device out.'
+            f'device = "cuda", but no NVIDIA GPU answers ({error}). '
+            "Check nvidia-smi, or leave device out."
         ) from None
 
     def add(usage: Usage) -> Usage:

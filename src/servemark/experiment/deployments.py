@@ -83,7 +83,7 @@ def protocols_of(deployment: Deployment, model: Model) -> list[str]:
     return fitting or list(offered)
 
 
-def obstacle(deployment: Deployment, protocol: str, model: Model) -> str | None:
+def obstacle(deployment: Deployment, protocol: str, model: Model, batch: int = 1) -> str | None:
     """Why this deployment cannot serve this model over this protocol."""
     stack = STACKS[deployment.stack]
     if stack.protocols and protocol not in stack.protocols:
@@ -92,7 +92,7 @@ def obstacle(deployment: Deployment, protocol: str, model: Model) -> str | None:
         return f"the {deployment.runtime} runtime cannot load {model.name}"
     if reason := PROTOCOLS[protocol].unfit(model.signature):
         return f"{protocol} cannot carry {model.name}: {reason}"
-    return stacks.obstacle(deployment, model.signature)
+    return stacks.obstacle(deployment, model.signature, batch)
 
 
 def single(options: Mapping[str, Any], model: Model) -> tuple[Deployment, list[str]]:

@@ -136,7 +136,7 @@ def make_plan(name: str | None, options: Options) -> Plan:
 
 
 def _beside(folder: Path, name: str) -> str:
-    """A file that an experiment names is beside it; a model, module or package name stays as it is."""
+    """A file that an experiment names is beside it. Any other name stays as it is."""
     path = name.rpartition(":")[0] or name
     is_file = (folder / path).exists() or Path(path).suffix in (
         ".json",
@@ -176,7 +176,7 @@ def _payloads(spec: Spec, model: Model, data_file: Path | None) -> dict[str, Pay
     }
     if not payloads:
         raise InputError(
-            f'payload = "image" needs a model that takes image files and, as data, a folder of them. '
+            'payload = "image" needs a model that takes image files, and any data as a folder. '
             f'For {model.name}, use payload = "tensor".'
         )
     return payloads

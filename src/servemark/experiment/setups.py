@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from servemark.core import limits
 from servemark.core.errors import InputError, choose
 from servemark.core.records import Deployment, Load, Setup
+from servemark.core.tensors import row_bytes
 from servemark.data import Dataset
 from servemark.deploy import cores
 from servemark.experiment import deployments
@@ -47,6 +49,11 @@ def _batches(spec: Spec, payload: Payload) -> list[int]:
         return [payload.model.fixed_batch]
     if payload.data and payload.data.batches:
         return [math.ceil(statistics.fmean(payload.data.batches[: spec.inputs]))]
+    largest = max(spec.load.batch)
+    limits.check_batch(
+        largest,
+        largest * row_bytes(payload.data.tensors if payload.data else payload.model.sample(1, 0)),
+    )
     return spec.load.batch
 
 
@@ -114,7 +121,7 @@ def _studies(spec: Spec, base: Setup, is_first: bool) -> Iterator[Setup]:
 
 def skip_reason(setup: Setup, model: Model) -> str | None:
     deployment, load = setup.deployment, setup.load
-    if reason := deployments.obstacle(deployment, setup.protocol, model):
+    if reason := deployments.obstacle(deployment, setup.protocol, model, setup.batch):
         return reason
     if not deployment.url and (reason := cores.shortage(deployment.cores * deployment.replicas)):
         return reason

@@ -8,7 +8,7 @@ import numpy as np
 
 from servemark.core import limits
 from servemark.core.records import Setup
-from servemark.core.tensors import Tensors
+from servemark.core.tensors import Tensors, row_bytes
 from servemark.models.model import Model
 from servemark.runner import workload
 from servemark.runner.verify import FRESH, REPEATED
@@ -44,7 +44,7 @@ def unseen(
 
 def request_count(setup: Setup, model: Model) -> int:
     """Never-seen inputs cannot be cycled, so large ones make for a shorter trial."""
-    each = setup.batch * workload.row_bytes(model.sample(1, 0))
+    each = setup.batch * row_bytes(model.sample(1, 0))
     return min(setup.load.requests or 0, max(40, INPUT_BYTES // each))
 
 

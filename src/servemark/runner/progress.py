@@ -48,8 +48,7 @@ class Progress:
 
     @staticmethod
     def describe(setup: Setup, repetition: int) -> str:
-        what = f"{setup.deployment.name}, {setup.protocol}, {setup.payload} batch {setup.batch}"
-        return f"{what}, {setup.label}, repetition {repetition + 1}"
+        return f"{setup.describe(setup.deployment.name)}, repetition {repetition + 1}"
 
     def _left(self) -> str:
         # The estimate counts as a minute's evidence, so one slow start does not swing it.

@@ -9,9 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from servemark.core import limits
-from servemark.core.errors import InputError
 from servemark.core.records import Codec
-from servemark.core.tensors import Tensors, rows
+from servemark.core.tensors import Tensors, row_bytes, rows
 from servemark.core.wire import Endpoint, Request
 from servemark.data import Dataset
 from servemark.models.model import Model
@@ -30,9 +29,9 @@ def draw(model: Model, data: Dataset | None, batch: int, count: int, seed: int) 
     request_bytes = batch * row_bytes(
         _slice(data.tensors, slice(1)) if data else model.sample(1, seed)
     )
-    if request_bytes > limits.MESSAGE_BYTES // 2:
-        raise InputError(f"a batch of {batch:,} is over the limit of 128 MiB. Use a smaller one.")
-    count = min(count, max(SMALLEST_POOL, POOL_BYTES // request_bytes))
+    limits.check_batch(batch, request_bytes)
+    smallest = min(SMALLEST_POOL, limits.BATCH_BYTES // request_bytes)
+    count = min(count, max(smallest, POOL_BYTES // request_bytes))
     if data is None:
         pool = model.sample(count * batch, seed)
     else:
@@ -40,11 +39,6 @@ def draw(model: Model, data: Dataset | None, batch: int, count: int, seed: int) 
         chosen = np.random.default_rng(seed).integers(have, size=count * batch)
         pool = _slice(data.tensors, slice(count) if batch == 1 else chosen)
     return [_slice(pool, slice(i * batch, (i + 1) * batch)) for i in range(count)]
-
-
-def row_bytes(tensors: Tensors) -> int:
-    sizes = (sum(map(len, a.flat)) if a.dtype == object else a.nbytes for a in tensors.values())
-    return max(1, sum(sizes) // rows(tensors))
 
 
 def _slice(tensors: Tensors, which: slice | np.ndarray) -> Tensors:

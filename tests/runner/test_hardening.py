@@ -1,0 +1,103 @@
+"""A full disk, limits under a memory cap, a machine that cannot pin, and stored formats."""
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import cli
+from support.experiments import TONIC, write
+
+from servemark import store
+from servemark.experiment.plan import Options, make_plan
+from servemark.kmeans import model_file
+
+ROOT = Path(__file__).parents[2]
+FORMAT_1 = ROOT / "tests/fixtures/format-1"
+
+
+def test_kills_at_random_moments_lose_nothing():
+    command = [sys.executable, "-m", "benchmarks.hardening", "kills", "4"]
+    assert "no survivor" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+
+
+def test_a_full_disk_is_a_clear_error_that_keeps_the_finished_trials(tmp_path):
+    (tmp_path / "small").mkdir()
+    write(tmp_path, TONIC, concurrency=range(1, 30))
+    script = (
+        'mount -t tmpfs -o size=400k none small && "$@"; status=$?; cp -r small kept; exit $status'
+    )
+    isolated = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    command = [*isolated, *cli.SERVEMARK, "run", "experiment.toml", "--out", "small"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "disk is full" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert 0 < len(store.read(tmp_path / "kept").trials) < 29
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (("load", "http://127.0.0.1:1", "--body", "huge"), "limit of 256 MiB"),
+        (("load", "http://127.0.0.1:1", "--body", "/dev/zero"), "limit of 256 MiB"),
+        (("load", "http://127.0.0.1:1", "--expect", "deep.json"), "nests deeper"),
+        (("load", "http://127.0.0.1:1", "--concurrency", 10**9), "100,000"),
+        (("run", "--dry-run", "--model", "deep.json"), "nests deeper"),
+        (("run", "--dry-run", "--data", "huge"), "limit"),
+        (("run", "--dry-run", "--repeat", 10_000), "limit of 10,000 trials"),
+        (
+            ("run", "frameworks", "--dry-run", "--model", "resnet18", "--batch", 100_000),
+            "limit of 128 MiB",
+        ),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_past_a_limit_the_refusal_needs_little_memory(arguments, says, tmp_path):
+    with (tmp_path / "huge").open("wb") as sparse:
+        sparse.truncate(1 << 36)
+    (tmp_path / "deep.json").write_text("[" * 1_000_000)
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    assert says in cli.run(*arguments, cwd=tmp_path, preexec_fn=cap, env=env, status=2).stderr
+
+
+def test_with_one_cpu_a_run_is_unpinned_and_flagged(tmp_path):
+    def one_cpu():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+    cli.run("run", write(tmp_path, TONIC), "--out", tmp_path / "out", preexec_fn=one_cpu)
+    [trial] = cli.report(tmp_path / "out")["trials"]
+    assert "shared-cores" in trial["flags"]
+    assert trial["settings"]["server CPUs"] == "not pinned"
+
+
+def test_results_of_format_1_open_whole(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "results", tmp_path / "results")
+
+    def contains(found, expected):
+        """Later releases may add keys."""
+        if isinstance(expected, dict):
+            return all(
+                key in found and contains(found[key], value) for key, value in expected.items()
+            )
+        if isinstance(expected, list):
+            return len(found) == len(expected) and all(map(contains, found, expected))
+        return found == (pytest.approx(expected) if isinstance(expected, float) else expected)
+
+    assert contains(cli.report(folder), json.loads((FORMAT_1 / "expected.json").read_text()))
+    assert Path(cli.run("report", folder).stdout.strip()).stat().st_size > 10_000
+
+
+def test_the_experiment_and_model_of_format_1_still_mean_the_same():
+    plan = make_plan(str(FORMAT_1 / "experiment.toml"), Options())
+    stored = store.read(FORMAT_1 / "results").experiment
+    assert plan.experiment == stored, "so a run of that release can be resumed"
+    assert model_file.read(FORMAT_1 / "model.json").tolist() == [[0, 0], [10, 0.5], [-3.25, 10]]
