@@ -1,11 +1,15 @@
 """The real TorchServe, Triton and MLServer."""
 
+import os
+import sys
+import sysconfig
 from dataclasses import replace
 
 import pytest
 from stacks.contract import FILE, FLAT, Contract, assert_all_right, echo, running
 from support import cli
 
+from servemark import environments
 from servemark.models import open_model
 from servemark.stacks import STACKS, torchserve
 
@@ -80,3 +84,24 @@ def test_a_full_torchserve_queue_is_overload_on_rest_and_grpc(tmp_path, monkeypa
         for protocol in server.protocols:
             result, _ = server.send(protocol, server.samples(50), concurrency=50)
             assert set(result.failed_by_kind) == {"rejected"}, result.failures
+
+
+def test_a_tritonserver_on_path_is_preferred(tmp_path, monkeypatch):
+    """The wheel's server plays a system's own, whose Python knows nothing of our environment."""
+    environment = environments.provision(["triton", "python"]).parent.parent
+    [home] = environment.glob("lib/*/site-packages/pytriton/tritonserver")
+    (tmp_path / "python").mkdir()
+    stubs = home / "python_backend_stubs" / environments.PYTHON
+    for file in (*home.glob("backends/python/*.*"), *stubs.iterdir()):
+        (tmp_path / "python" / file.name).symlink_to(file)
+    program = tmp_path / "tritonserver"
+    program.write_text(
+        f"#!/bin/sh\nexport LD_LIBRARY_PATH={sysconfig.get_config_var('LIBDIR')}\n"
+        f"export PYTHONHOME={sys.base_prefix}\n"
+        f'exec {home}/bin/tritonserver --backend-directory={tmp_path} "$@"\n'
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    with running("triton", echo(), tmp_path) as server:
+        assert server.hosted.settings["program"] == str(program)
+        assert_all_right(server.send("oip-grpc", server.samples(3))[0], 3)

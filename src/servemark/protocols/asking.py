@@ -93,7 +93,7 @@ def call(server: Endpoint, method: str, request: bytes) -> bytes:
     path = server.path.partition("?")[0].rstrip("/") + method
     try:
         with channel:
-            reply: bytes = channel.unary_unary(path)(request, TIMEOUT_S, metadata)
-            return reply
+            ask: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(path)
+            return ask(request, TIMEOUT_S, metadata)
     except grpc.RpcError as error:
         raise NoAnswerError(f"the call ended with gRPC {error.code().name}") from None

@@ -11,6 +11,9 @@ from servemark.core import limits
 from servemark.core.launch import Launch
 from servemark.stacks.recipe import PORTABLE_RUNTIMES, QUEUE, Site, Stack, batching, with_handlers
 
+_QUICK_COMPILER = "-XX:TieredStopAtLevel=1"
+"""The JVM's optimising compiler would take half of a core all through a trial. Without it,
+TorchServe comes within a tenth of its fully warm speed in seconds; see docs/stacks.md."""
 _HANDLER = """\
 from servemark_servers import torchserve_handler
 
@@ -68,6 +71,7 @@ def _properties(site: Site) -> str:
         "max_request_size": limits.MESSAGE_BYTES,
         "max_response_size": limits.MESSAGE_BYTES,
         "prefer_direct_buffer": "true",
+        "vmargs": _QUICK_COMPILER,
         # The runtime puts the model on its device.
         "number_of_gpu": 0,
         "models": json.dumps({deployment.model_name: {"1": model}}),
@@ -96,6 +100,7 @@ def _launch(site: Site) -> Launch:
             "metrics": "off",
             "token authorization": "off",
             "direct buffers": "on",
+            "JVM options": _QUICK_COMPILER,
             **batching(site.deployment),
         },
     )
