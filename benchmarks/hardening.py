@@ -1,4 +1,4 @@
-"""Checks that take too long for the test suite: `python -m benchmarks.hardening kills|soak|store`."""
+"""Checks that take too long for the test suite: `python -m benchmarks.hardening -h`."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""The main job, end to end, on the three real servers."""
+"""The main job, end to end, on the real servers."""
 
 import json
 
@@ -10,7 +10,7 @@ from support.experiments import TONIC, write
 import servemark
 from servemark.kmeans import model_file
 
-THREE = {("grpcio", "sklearn"), ("grpcio", "linfa"), ("tonic", "linfa")}
+SERVERS = {("grpcio", "numba"), ("grpcio", "sklearn"), ("grpcio", "linfa"), ("tonic", "linfa")}
 
 
 def test_one_command_trains_serves_loads_and_reports(tmp_path):
@@ -34,7 +34,7 @@ def test_one_command_trains_serves_loads_and_reports(tmp_path):
     report = cli.report(tmp_path)
     served = {(t["stack"], t["runtime"], t["batch"], t["concurrency"]) for t in report["trials"]}
     assert served == {
-        (*who, batch, level) for who in THREE for batch in (1, 50) for level in (64, 1024)
+        (*who, batch, level) for who in SERVERS for batch in (1, 50) for level in (64, 1024)
     }
     for trial in report["trials"]:
         assert (trial["status"], trial["failed"], trial["wrong"]) == ("ok", {}, 0)
@@ -42,7 +42,7 @@ def test_one_command_trains_serves_loads_and_reports(tmp_path):
         assert trial["in_flight"]["peak"] == trial["concurrency"]
         assert trial["server"]["peak_rss_bytes"] > 5e6
         assert 0 < trial["server"]["cpu_cores"] < 1.3, "the server is pinned to one core"
-        assert trial["distinct_inputs"] == 1000
+        assert trial["distinct_inputs"] == 200
     training = {row["implementation"]: row for row in report["training"]}
     assert training.keys() >= {"sklearn", "linfa"}
     assert (training["linfa"]["samples"], training["linfa"]["clusters"]) == (1_000_000, 3)

@@ -24,7 +24,7 @@ from servemark.stacks import obstacle
 
 # Rough costs, for the estimate of a run's duration only.
 _START_S = {"torchserve": 12.0, "mlserver": 12.0, "triton": 5.0, "tonic": 0.5, "endpoint": 0.0}
-_OTHER_START_S, _AROUND_TRIAL_S, _REQUEST_S, _PROBES = 2.5, 0.3, 0.003, 10
+_OTHER_START_S, _AROUND_TRIAL_S, _REQUEST_S, _PROBES = 2.5, 0.25, 0.003, 10
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,8 @@ class Supplies:
             setup.payload,
             setup.batch,
         )
-        if not STACKS[deployment.stack].runtimes:
+        # tonic calls linfa from Rust, so a time taken from Python would not be its model's.
+        if not STACKS[deployment.stack].runtimes or deployment.stack == "tonic":
             return None
         if key not in self._model_ms:
             self._model_ms[key] = None

@@ -77,7 +77,7 @@ class _View:
         return Section(
             "Throughput",
             "Correct replies per second. Whiskers and intervals are 95%, across repetitions on "
-            "fresh servers.",
+            "fresh servers. A whisker that would dwarf its chart is cut short; the tables are not.",
             list(self.across_loads("Throughput", "throughput_rps", "Requests per second")),
             [
                 self.table(f"Serving, {payload}", columns, [row(c) for c in group], brief=True)
