@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -10,52 +9,13 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from distributed import Client
 from support import cli, http_server
+from support.cluster import await_workers, process, scheduler_on, worker
 from support.experiments import study
 from support.http_server import after
 
 import servemark
 from servemark.deploy.supervisor import free_ports
-
-DASK = [sys.executable, "-m", "dask"]
-
-
-@contextlib.contextmanager
-def process(*argv, **env):
-    with subprocess.Popen(argv, env=os.environ | env, stderr=subprocess.DEVNULL) as started:
-        try:
-            yield started
-        finally:
-            started.kill()
-
-
-def worker(scheduler, host="127.0.0.1", inside=(), **env):
-    options = ("--host", host, "--nthreads", "1", "--no-nanny", "--no-dashboard")
-    return process(
-        *inside, *DASK, "worker", scheduler, *options, "--dashboard-address", f"{host}:0", **env
-    )
-
-
-@contextlib.contextmanager
-def scheduler_on(host):
-    [port] = free_ports(1)
-    options = (
-        "--host",
-        host,
-        "--port",
-        str(port),
-        "--no-dashboard",
-        "--dashboard-address",
-        f"{host}:0",
-    )
-    with process(*DASK, "scheduler", *options):
-        yield f"tcp://{host}:{port}"
-
-
-def await_workers(scheduler, count):
-    with Client(scheduler, timeout=60, set_as_default=False) as client:
-        cli.eventually(lambda: len(client.nthreads()) == count)
 
 
 @pytest.fixture(scope="module")

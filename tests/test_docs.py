@@ -1,0 +1,109 @@
+"""Runs the manual's commands, experiment files and Python examples, shortened, on real servers."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from skl2onnx import to_onnx
+from sklearn.linear_model import LinearRegression
+from support import cli, cluster, http_server
+
+from servemark.analysis.flags import ADVICE
+from servemark.core import protos
+from servemark.experiment.reader import read_spec
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(scope="module")
+def addresses():
+    """What stands behind each address that the manual uses."""
+    with (
+        http_server.serve() as rest,
+        cli.serving("--stack", "tonic") as (_, grpc),
+        cluster.scheduler_on("127.0.0.1") as scheduler,
+        cluster.worker(scheduler),
+    ):
+        cluster.await_workers(scheduler, 1)
+        yield {
+            "http://127.0.0.1:8000": rest.url,
+            "127.0.0.1:5001": grpc,
+            "localhost:5001": grpc,
+            "tcp://127.0.0.1:8786": scheduler,
+        }
+
+
+@pytest.fixture
+def folder(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(50, 2)).astype(np.float32)
+    for name in ("customers.csv", "shops.csv"):
+        pd.DataFrame(rows, columns=["x", "y"]).to_csv(tmp_path / name, index=False)
+    model = to_onnx(LinearRegression().fit(rows, rows[:, 0]), rows[:1]).SerializeToString()
+    for name in ("model.onnx", "churn.onnx"):
+        (tmp_path / name).write_bytes(model)
+    (tmp_path / "request.json").write_text("[1]")
+    (tmp_path / "reply.json").write_text('{"ok": true}')
+    shutil.copy(protos.OWN / "clustering.proto", tmp_path)
+    return tmp_path
+
+
+def run_command(words, folder):
+    match words:
+        case ["serve", *options]:
+            # Triton is a large download; tests/real_stacks runs it.
+            options = [
+                {"triton": "grpcio", "model.onnx": folder / "model.onnx"}.get(w, w) for w in options
+            ]
+            with cli.serving(*options, "--port", 0) as (server, _):
+                assert server.poll() is None
+            return
+        case ["run", "experiment.toml", *_]:
+            if not (folder / "experiment.toml").exists():
+                cli.run("init", cwd=folder)
+            words += ["--duration", "200ms", "--repeat", 1, "--concurrency", 4]
+        case ["run", *_] | ["kmeans", "bench", *_]:
+            words += ["--dry-run"]
+        case ["capacity", *_]:
+            words += ["--duration", "200ms", "--warmup", 0]
+        case ["load" | "ghz", *_] if not {"--requests", "-n"} & set(words):
+            words += ["--duration", "300ms"]
+    assert cli.run(*words, cwd=folder).returncode == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_pages_examples_and_links_work(page, addresses, folder):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.+)", linked.read_text())
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+    assert "@@" not in text
+    for written, real in addresses.items():
+        text = text.replace(written, real)
+    for language, block in re.findall(r"(?ms)^```(sh|toml|python)\n(.*?)^```", text):
+        if language == "toml":
+            (folder / "example.toml").write_text(block)
+            read_spec(str(folder / "example.toml"), False, {})
+        elif language == "python":
+            given = "import numpy; X = numpy.random.default_rng(0).normal(size=(100, 2))\n"
+            subprocess.run([sys.executable, "-c", given + block], cwd=folder, check=True)
+        else:
+            for program, *words in (
+                shlex.split(line, comments=True) for line in block.splitlines()
+            ):
+                assert program == "servemark"
+                run_command(words, folder)
+
+
+def test_every_flag_is_explained():
+    method = (ROOT / "docs/method.md").read_text()
+    assert [flag for flag in ADVICE if f"| `{flag}` |" not in method] == []
