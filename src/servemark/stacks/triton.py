@@ -52,9 +52,15 @@ def _program(site: Site) -> Launch:
     """The server, and what makes its embedded Python use our environment."""
     asked = subprocess.run([site.python, "-c", _WHERE], capture_output=True, check=True)
     version, packages, libraries = json.loads(asked.stdout)
+    handler = {
+        f"models/{site.deployment.model_name}/1/model.py": (
+            # Triton's embedded Python does not reliably take PYTHONPATH.
+            f"import sys\nsys.path[:0] = {[str(site.folder), packages]!r}\n"
+            "from servemark_servers.triton_handler import TritonPythonModel\n"
+        )
+    }
     if found := shutil.which("tritonserver"):
-        path = {"PYTHONPATH": os.pathsep.join([str(site.folder), packages])}
-        return Launch((found,), path, settings={"program": found})
+        return Launch((found,), files=handler, settings={"program": found})
     if not Path(libraries, f"libpython{version}.so.1.0").exists():
         raise ServemarkError(
             f"Triton embeds Python, but {libraries} holds no libpython{version}.so.1.0. Install "
@@ -70,7 +76,7 @@ def _program(site: Site) -> Launch:
             f"--cache-directory={home / 'caches'}",
         ),
         {**_before(libraries, "LD_LIBRARY_PATH"), **_before(site.python.parent, "PATH")},
-        {f"backends/python/{file.name}": file for file in backend},
+        {**handler, **{f"backends/python/{file.name}": file for file in backend}},
         {"program": "Triton 2.51, from nvidia-pytriton"},
     )
 
@@ -93,7 +99,6 @@ def _launch(site: Site) -> Launch:
     files = {
         **program.files,
         f"{model}/config.pbtxt": "\n".join(_model_config(deployment, site.signature)),
-        f"{model}/1/model.py": "from servemark_servers.triton_handler import TritonPythonModel\n",
     }
     settings = {
         **program.settings,
