@@ -101,7 +101,9 @@ class Writer:
 
 
 @contextlib.contextmanager
-def writing(folder: Path, experiment: Experiment, machine: Machine) -> Iterator[Writer]:
+def writing(
+    folder: Path, experiment: Experiment, machine: Machine, reuse_empty: bool = False
+) -> Iterator[Writer]:
     """Opens a folder for one experiment, alone. Refuses one that holds anything else."""
     if not (folder / FILE).exists() and (folder / "report.html").exists():
         raise InputError(f"{folder} holds a report.html that is not this run's. Use another --out.")
@@ -120,6 +122,12 @@ def writing(folder: Path, experiment: Experiment, machine: Machine) -> Iterator[
                 f"another run is writing to {folder}. Wait, or use another --out."
             ) from None
         with _database(folder) as db:
+            if (
+                reuse_empty
+                and _is_started(db, folder)
+                and not db.execute("SELECT 1 FROM records WHERE kind != 'run'").fetchall()
+            ):
+                db.execute("DROP TABLE records")
             if _is_started(db, folder):
                 _require_same(folder, _load(db, "run")[0], experiment, machine)
             else:

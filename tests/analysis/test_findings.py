@@ -9,6 +9,8 @@ from support.records import run, setup, trials
 
 from servemark.analysis.intervals import estimate, ratio
 from servemark.analysis.overview import analyse
+from servemark.core.measurement import Failure
+from servemark.core.records import Load
 
 rates = st.lists(st.floats(1, 1e6), min_size=2, max_size=6)
 
@@ -78,3 +80,28 @@ def test_different_batches_are_never_compared():
         run(trials(setup("A"), [900, 910]), trials(setup("B", batch=50), [500, 505]))
     ).findings
     assert not [finding for finding in findings if finding.ratio]
+
+
+def test_at_a_set_rate_a_server_that_fails_does_not_win_on_latency():
+    load, failures = (
+        Load(rate=1000.0, duration_s=1.0),
+        (Failure("server-error", "HTTP 500", "", 500),),
+    )
+    failing = trials(setup("A", load=load), [500, 501], 1.0, sent=1000, failures=failures)
+    assert headline(failing, trials(setup("B", load=load), [1000, 1001], 5.0)).startswith(
+        "B serves 2.00x"
+    )
+
+
+def test_unsent_and_retried_requests_are_in_the_conclusion():
+    text = analyse(run(trials(setup("A"), [10], unsent=190, retries=3))).findings[-1].text
+    assert "Another 190 could not be sent. 3 requests went again" in text
+
+
+def test_protocols_are_not_compared_by_throughput_at_a_set_rate():
+    load = Load(rate=900.0, duration_s=1.0)
+    groups = (
+        trials(setup("s", name, load=load), [900, 900], ms)
+        for name, ms in (("oip-grpc", 1), ("oip-binary", 10))
+    )
+    assert [finding.kind for finding in analyse(run(*groups)).findings] == ["latency", "errors"]

@@ -170,3 +170,14 @@ def test_a_generator_starved_of_cpu_is_flagged(pace):
             process.send_signal(signal.SIGCONT)
             time.sleep(0.01)
         assert "generator-bound" in process.communicate()[0]
+
+
+def test_one_straggler_does_not_stretch_a_counted_open_loop():
+    async def straggles(request, writer):
+        await asyncio.sleep(1.5 if len(server.requests) == 450 else 0)
+        return reply()
+
+    with http_server.serve(straggles) as server:
+        summary = servemark.load(server.url, rate=500, requests=500)
+    assert summary["ok"] == 500
+    assert summary["throughput_rps"] == pytest.approx(500, rel=0.1)

@@ -194,3 +194,11 @@ def test_help_and_plain_loads_import_no_numerical_library(arguments):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "typer" in imported
     assert not imported & {"numpy", "scipy", "sklearn", "pandas", "numba", "grpc"}
+
+
+def test_a_mistyped_address_does_not_claim_the_folder(tmp_path):
+    with pytest.raises(servemark.ServemarkError, match="refused"):
+        servemark.load(f"http://127.0.0.1:{free_ports(1)[0]}", out=tmp_path)
+    with http_server.serve() as server:
+        servemark.load(server.url, requests=5, out=tmp_path)
+    assert len(store.read(tmp_path).trials) == 1

@@ -71,6 +71,7 @@ def test_objectives_as_people_write_them():
         == objective.parse_slo("p99.9<1ms").percentile
         == 99.9
     )
+    assert objective.parse_slo("p99<1s", 1e-5).error_budget == 1e-5
     for text in ("p99", "p99<50", "p100<1s", "99%<1s", "p99>5ms"):
         with pytest.raises(InputError):
             objective.parse_slo(text)
@@ -180,3 +181,19 @@ def test_a_run_in_which_nothing_meets_the_objective_fails():
     overview, texts = advice(searched("a", [None, None]))
     assert texts["no-capacity"] == "No candidate meets p99 < 50 ms. Too slow."
     assert not overview.passed
+
+
+def test_a_very_slow_server_is_called_slow():
+    with http_server.serve(after(0.5)) as server:
+        done = cli.run(
+            "capacity",
+            server.url,
+            "--slo",
+            "p99<50ms",
+            "--warmup",
+            0,
+            "--duration",
+            "300ms",
+            status=1,
+        )
+    assert "even with one request at a time" in done.stdout

@@ -75,3 +75,13 @@ def test_a_thirty_per_cent_slowdown_of_a_real_server_is_caught(tmp_path):
     assert shown.startswith("### Failed")
     same = cli.run("compare", tmp_path / "base", tmp_path / "same", "--format", "json").stdout
     assert json.loads(same)["comparisons"][0]["ratio"] == pytest.approx(1, abs=0.1)
+
+
+def test_new_errors_and_a_deployment_that_is_now_skipped_fail_the_gate():
+    good = trials(setup("s"), [1000, 1010, 990])
+    [change] = gate.compare(
+        run(good), run(trials(setup("s"), [1000, 1010, 990], sent=2000)), 0.1
+    ).regressions
+    assert change.metric == "ok_share"
+    skipped = [replace(trial, status="skipped", measurements=()) for trial in good]
+    assert gate.compare(run(good), run(skipped), 0.1).regressions

@@ -10,7 +10,7 @@ pub struct Histogram {
 }
 
 /// `buckets` is zlib over little-endian u64 pairs: the gap from the previous bucket's middle, and
-/// the count. `servemark/histogram.py` reads and merges these.
+/// the count. `servemark/core/histogram.py` reads and merges these.
 #[derive(Clone, Serialize)]
 pub struct Packed {
     #[serde(with = "serde_bytes")]

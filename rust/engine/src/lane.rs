@@ -16,8 +16,12 @@ use crate::tally::{Counts, Exchange, Recorder, Tally};
 
 /// A run that ends by count would never end against a dead server, so it waits only this long.
 const PATIENCE: u64 = 2 * SECOND;
-/// A server that recycles connections can turn a call away more than once without running it.
-const MAX_RETRIES: u8 = 16;
+
+/// A server that recycles connections can turn a call away several times without running it. One
+/// that refuses a stream twice is shedding load, which is a result.
+fn most_retries(cause: &Failure) -> u8 {
+    if cause.code == Code::Disconnected { 16 } else { 1 }
+}
 
 struct Call {
     request: usize,
@@ -77,6 +81,10 @@ impl<'p> Lane<'p> {
 
     pub fn done(&self) -> bool {
         !self.sending && self.calls.is_empty()
+    }
+
+    pub fn sending(&self) -> bool {
+        self.sending
     }
 
     pub fn in_flight(&self) -> usize {
@@ -151,6 +159,10 @@ impl<'p> Lane<'p> {
             if hopeless {
                 self.pool.counts.unsent += left;
             }
+            if left == 0 && self.schedule.is_some() && self.plan.drain {
+                // The window ends with the schedule, so that one slow reply cannot stretch it.
+                self.recorder.window_end = end.min(start.max(now));
+            }
             if hopeless || left == 0 || start >= end {
                 self.sending = false;
                 return;
@@ -209,7 +221,7 @@ impl<'p> Lane<'p> {
             match outcome {
                 _ if now >= call.deadline => self.settle(id, Err(self.timeout()), now),
                 Outcome::Reply(body) => self.settle(id, Ok(body), now),
-                Outcome::Unprocessed(_) if call.retries < MAX_RETRIES => {
+                Outcome::Unprocessed(cause) if call.retries < most_retries(&cause) => {
                     call.retries += 1;
                     self.pool.counts.retries += u64::from(call.measured);
                     self.pool.submit(call.link, id, call.request, now);

@@ -15,7 +15,7 @@ use crate::lane::Lane;
 use crate::plan::Plan;
 use crate::pool::KEY_BITS;
 use crate::session::Route;
-use crate::tally::{Counts, Second, Tally};
+use crate::tally::{Counts, Effort, Second, Tally};
 
 /// Not a round number, so that it does not keep step with the kernel's scheduler.
 const TICK: u64 = 9_973_000;
@@ -145,13 +145,13 @@ fn work(shared: &Shared, thread: usize) -> io::Result<Vec<(usize, Tally)>> {
     }
     let (events, scratch) = (Events::with_capacity(1024), vec![0; 256 << 10]);
     let mut worker = Worker { shared, places, lanes, waiter, events, scratch };
-    let (cpu_ns, busy_span_ns) = match worker.connect()? {
+    let effort = match worker.connect()? {
         Some(clock) => worker.drive(clock)?,
-        None => (0, 0),
+        None => Effort::default(),
     };
     let tallies = worker.lanes.into_iter().map(|lane| {
         let mut tally = lane.finish();
-        (tally.cpu_ns, tally.busy_span_ns) = (cpu_ns, busy_span_ns);
+        tally.effort = effort;
         tally
     });
     Ok(worker.places.into_iter().zip(tallies).collect())
@@ -196,9 +196,9 @@ impl Worker<'_> {
         Ok(self.shared.started.get().filter(|_| !self.shared.stopped()).map(|&start| Clock(start)))
     }
 
-    /// Returns the thread's CPU time and running time, both from the start of the window.
-    fn drive(&mut self, clock: Clock) -> io::Result<(u64, u64)> {
+    fn drive(&mut self, clock: Clock) -> io::Result<Effort> {
         let (mut tick, mut window_opened, mut woke_at) = (TICK, None, 0);
+        let mut busy_share = None;
         loop {
             let now = clock.now();
             if now >= self.shared.plan.warmup_ns {
@@ -215,9 +215,14 @@ impl Worker<'_> {
                 }
             }
             self.lanes.iter_mut().for_each(|lane| lane.advance(clock));
-            if self.lanes.iter().all(Lane::done) {
+            if !self.lanes.iter().any(Lane::sending) {
                 let since = |(cpu, start)| (thread_cpu_ns() - cpu, clock.now() - start);
-                return Ok(window_opened.map_or((0, 0), since));
+                let (cpu_ns, elapsed_ns) = window_opened.map_or((0, 0), since);
+                let busy_share =
+                    *busy_share.get_or_insert(cpu_ns as f64 / elapsed_ns.max(1) as f64);
+                if self.lanes.iter().all(Lane::done) {
+                    return Ok(Effort { cpu_ns, elapsed_ns, busy_share });
+                }
             }
             let wake_at = self.lanes.iter().map(Lane::wake_at).fold(tick, u64::min);
             let pause = self.lanes.iter().map(Lane::pause_ns).min().unwrap_or(0);

@@ -60,9 +60,18 @@ pub struct Tally {
     latency_by_group: Vec<Packed>,
     lag: Option<Packed>,
     last_finish_ns: u64,
-    /// The CPU time and running time of the lane's thread, from the start of the window.
+    /// The length of the window, unless it simply ended with the last reply.
+    window_ns: Option<u64>,
+    pub effort: Effort,
+}
+
+/// What the lane's thread spent, from the start of the window.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Effort {
     pub cpu_ns: u64,
-    pub busy_span_ns: u64,
+    pub elapsed_ns: u64,
+    /// While it was sending: a long wait for the last reply would dilute it.
+    pub busy_share: f64,
 }
 
 /// One finished request.
@@ -165,6 +174,8 @@ impl<'p> Recorder<'p> {
 
     pub fn finish(mut self, counts: Counts) -> Tally {
         self.tally.counts = counts;
+        self.tally.window_ns =
+            (self.window_end != NEVER).then(|| self.window_end.saturating_sub(self.plan.warmup_ns));
         self.close_second();
         self.tally.latency_by_group = self.latency.iter_mut().map(Histogram::take).collect();
         self.tally.lag = Some(self.lag.take());

@@ -94,7 +94,7 @@ def _figures(trial: Trial, seen: Measurement) -> dict[str, float]:
         known["capacity_rps"] = trial.capacity.rps or 0
     if trial.measurements:
         known |= summary.latency_ms(seen.latency) | resources.figures(trial.usage, seen)
-        known["throughput_rps"] = seen.throughput_rps
+        known |= {"throughput_rps": seen.throughput_rps, "ok_share": seen.ok_share}
     if trial.setup.study == "repeats" and len(seen.latency_by_group) == 2:
         for name, group in zip(("fresh_ms", "repeated_ms"), seen.latency_by_group, strict=True):
             known[name] = group.percentile_ms(50) if group.count >= FEWEST_FOR_MEDIAN else None

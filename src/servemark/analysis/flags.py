@@ -16,9 +16,9 @@ ADVICE = {
     "for longer, on a quieter machine.",
     "few-samples": "Too few replies to pin down p99, which takes 459. Run for longer.",
     "shared-cores": "Server and generator were not on separate cores, so each slowed the other. "
-    "Use a Linux machine with two cores or more.",
-    "limited-concurrency": "Fewer requests were in flight than asked for, because of the number "
-    "of connections or the server's limit on streams. Use more connections.",
+    "Use a Linux machine with two physical cores or more.",
+    "limited-concurrency": "Fewer requests were in flight than the load called for, because of the "
+    "connections, the cap on requests in flight or the server's limit on streams. Raise those.",
     "partly-verified": "The replies were too varied to keep them all, so only some were checked. "
     "Remove what changes in each reply, such as an id or a time.",
     "cached-inputs": "The server answers a repeated input much faster, and this trial cycled a "
@@ -74,13 +74,14 @@ def _unstable(seen: Measurement, load: Load) -> bool:
 
 def of_measurement(seen: Measurement, load: Load) -> list[str]:
     wanted = min(load.concurrency or 0, seen.sent)
+    capped = seen.unsent > 0 and load.rate is not None
     raised = {
         "wrong-answers": seen.wrong_example is not None,
         "generator-bound": generator_bound(seen),
         "overloaded": _overloaded(seen),
         "unstable": _unstable(seen, load),
         "few-samples": 0 < seen.ok < SAMPLES_FOR_P99,
-        "limited-concurrency": seen.ok > 0 and seen.peak_in_flight < 0.9 * wanted,
+        "limited-concurrency": seen.ok > 0 and (seen.peak_in_flight < 0.9 * wanted or capped),
         "partly-verified": seen.judged and seen.verified < seen.ok,
         "incomplete": seen.incomplete is not None,
     }

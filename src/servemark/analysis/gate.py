@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from servemark.analysis.cells import Cell, serving_cells, training_cells
 from servemark.analysis.intervals import CONFIDENCE, Estimate, estimate, ratio
 from servemark.core.errors import InputError
-from servemark.core.records import Run, Setup
+from servemark.core.records import Run
 
 METRICS = {
     "throughput_rps": ("req/s", True),
     "capacity_rps": ("capacity, req/s", True),
+    "ok_share": ("share answered rightly", True),
     "p50": ("p50 ms", False),
     "p99": ("p99 ms", False),
     "ready_s": ("seconds to ready", False),
@@ -70,23 +71,27 @@ def _change(pair: Pair, threshold: float, confidence: float) -> Change:
     return Change(pair.name, pair.metric, before, after, ratio(pair.after, pair.before), verdict)
 
 
-def _metrics(setup: Setup) -> tuple[str, ...]:
-    special = {"capacity": ("capacity_rps",), "cold-start": ("ready_s",)}
-    usual = ("throughput_rps", "p50", "p99") if setup.load.rate else ("throughput_rps", "p99")
-    return special.get(setup.study, usual)
+def _metrics(before: Cell, after: Cell) -> list[str]:
+    setup = after.setup
+    special = {"capacity": ["capacity_rps"], "cold-start": ["ready_s"]}
+    usual = ["throughput_rps", "p50", "p99"] if setup.load.rate else ["throughput_rps", "p99"]
+    # Quick failures can leave throughput and latency as they were.
+    errors = any(cell.centre("ok_share") < 1 for cell in (before, after) if cell.counted)
+    return special.get(setup.study, usual + ["ok_share"] * errors)
 
 
 def _by_name(run: Run) -> dict[str, Cell]:
     """Settings are left out of the name, since changing them is what one compares. So is the
     address of a lone endpoint."""
-    cells = [c for c in serving_cells(run) if any(r.trial.status != "skipped" for r in c.readings)]
+    cells = serving_cells(run)
     lone = len({cell.name for cell in cells}) == 1 and cells[0].setup.deployment.url
     return {c.setup.describe("endpoint" if lone else c.name): c for c in cells}
 
 
 def _sound(cell: Cell, metric: str) -> list[float]:
     broken = cell.wrong_anywhere or any(r.trial.status == "failed" for r in cell.readings)
-    return [] if broken else cell.values(metric)
+    whole = [reading.figures for reading in cell.counted if "incomplete" not in reading.flags]
+    return [] if broken else [figures[metric] for figures in whole if metric in figures]
 
 
 def _training_pairs(baseline: Run, run: Run) -> Iterator[Pair]:
@@ -107,7 +112,7 @@ def compare(baseline: Run, run: Run, threshold: float) -> Comparison:
         Pair(name, metric, old, _sound(cell, metric))
         for name, cell in after.items()
         if name in before
-        for metric in _metrics(cell.setup)
+        for metric in _metrics(before[name], cell)
         if min(old := _sound(before[name], metric), default=0) > 0
     ]
     pairs += _training_pairs(baseline, run)

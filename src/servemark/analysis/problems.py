@@ -14,6 +14,13 @@ def findings(cells: Sequence[Cell]) -> Iterator[Finding]:
         by_name[cell.name] += cell.readings
     for name, readings in by_name.items():
         yield from _of_deployment(name, readings)
+    if skipped := [
+        name for name, own in by_name.items() if all(r.trial.status == "skipped" for r in own)
+    ]:
+        which = "; ".join(skipped) if len(skipped) <= 3 else plural(len(skipped), "deployment")
+        yield Finding(
+            "not-run", f"Skipped, for reasons that the report lists: {which}.", headline=True
+        )
     yield from _of_requests([reading for cell in cells for reading in cell.readings])
 
 
@@ -41,13 +48,23 @@ def _of_deployment(name: str, readings: Sequence[Reading]) -> Iterator[Finding]:
 
 
 def _of_requests(readings: Sequence[Reading]) -> Iterator[Finding]:
-    sent = sum(reading.seen.sent for reading in readings)
-    kinds = sum((Counter(reading.seen.failed_by_kind) for reading in readings), Counter[str]())
+    seen = [reading.seen for reading in readings]
+    sent, unsent, retries = (
+        sum(getattr(s, key) for s in seen) for key in ("sent", "unsent", "retries")
+    )
+    kinds = sum((Counter(one.failed_by_kind) for one in seen), Counter[str]())
+    if not sent + unsent:
+        return
+    text = f"None of the {sent:,} requests sent failed"
     if kinds:
         named = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
-        text = f"{kinds.total():,} of {sent:,} requests failed: {named}."
-        yield Finding("errors", text, headline=True)
-    elif sent and not any("wrong-answers" in reading.flags for reading in readings):
-        proven = sum(reading.seen.verified for reading in readings) == sent
-        checked = ", and every reply matched the reference" if proven else ""
-        yield Finding("errors", f"None of the {sent:,} requests failed{checked}.", headline=True)
+        text = f"{kinds.total():,} of {sent:,} requests failed: {named}"
+    elif wrong := sum(one.wrong for one in seen):
+        text += f", but {wrong:,} got a wrong answer"
+    elif sum(one.verified for one in seen) == sent:
+        text += ", and every reply matched the reference"
+    text += f". Another {unsent:,} could not be sent" * bool(unsent)
+    text += f". {plural(retries, 'request')} went again after the server closed on them" * bool(
+        retries
+    )
+    yield Finding("errors", f"{text}.", headline=True)

@@ -49,7 +49,9 @@ def _server(cell: Cell) -> object:
 
 
 def effects(cells: Sequence[Cell]) -> Iterator[Effect]:
-    usable = [c for c in cells if c.ranked and c.setup.protocol != "clustering-grpc"]
+    # At a set rate every throughput is that rate.
+    closed = [cell for cell in cells if cell.ranked and not cell.setup.load.rate]
+    usable = [cell for cell in closed if cell.setup.protocol != "clustering-grpc"]
     for payload, group in by_payload(usable).items():
         servers: dict[object, dict[str, Cell]] = defaultdict(dict)
         for cell in at_reference_load(group):

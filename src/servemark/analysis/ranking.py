@@ -16,7 +16,7 @@ EVERY_PAIR_UP_TO = 4
 
 def merit(cell: Cell) -> tuple[bool, float]:
     """At a set rate every server that copes has the same throughput, so latency decides."""
-    if cell.setup.load.rate and "overloaded" not in cell.flags:
+    if cell.setup.load.rate and "overloaded" not in cell.flags and cell.centre("ok_share") >= 0.99:
         return True, -cell.centre("p99")
     return False, cell.centre("throughput_rps")
 

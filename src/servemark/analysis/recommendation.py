@@ -139,7 +139,8 @@ def _advice(
 ) -> Iterator[tuple[str, str, str | None]]:
     best, sizing = ranked[0], experiment.sizing
     if not best.capacity.value:
-        notes = (r.trial.capacity.note for c in ranked for r in c.cell.readings if r.trial.capacity)
+        searches = (reading.trial.capacity for c in ranked for reading in c.cell.readings)
+        notes = (search.note for search in searches if search and search.rps is None)
         yield "no-capacity", f"No candidate meets {goal}. {next(notes, '')}".strip(), None
         return
     deployment = best.cell.setup.deployment
@@ -169,6 +170,10 @@ def _advice(
         if best.cost_per_hour and sizing.target_rate:
             at_target = best.cost_per_hour / (sizing.target_rate * 3600) * 1e6
             text += f", and {figure(at_target)} on those replicas at the target rate"
+        if deployment.url:
+            text += (
+                f", taking the endpoint to have {plural(deployment.cores, 'core')} (its `cores`)"
+            )
         yield "cost", f"{text}.", best.name
     if command := serve_command(best.cell.setup, experiment):
         yield "command", f"Start it with: {command}", best.name

@@ -96,7 +96,12 @@ def families(cells: Sequence[Cell]) -> Iterator[Family]:
         name = setup.deployment.name.partition(" (")[0]
         kind = replace(setup.deployment, name=name, cores=0, workers=0, replicas=0)
         groups[kind, setup.protocol, setup.payload, setup.batch].append(curve)
-    for (kind, protocol, *_), group in groups.items():
+    for (kind, protocol, *_), whole in groups.items():
+        # A size that failed at the top load must not be compared at a lighter one.
+        common = set.intersection(*(set(curve.levels) for curve in whole))
+        if not common:
+            continue
+        group = [replace(c, cells=c.cells[: c.levels.index(max(common)) + 1]) for c in whole]
         members = [curve.saturated.setup.deployment for curve in group]
         unit = "core" if len({d.cores * d.replicas for d in members}) > 1 else "worker"
         sizes = [(d.cores if unit == "core" else d.workers) * d.replicas for d in members]

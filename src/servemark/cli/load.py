@@ -102,7 +102,7 @@ def load(
         print(json.dumps(summarise(outcome.measurements, shape, outcome.usage), indent=2))
     else:
         load_view.show(outcome.measurements, shape, outcome.usage, console())
-    if out:
+    if out and not outcome.failure:
         print(f"Stored. For the report: servemark report {out}", file=sys.stderr)
     if outcome.interrupted:
         raise Exit(130)

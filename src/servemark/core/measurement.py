@@ -86,6 +86,10 @@ class Measurement:
         return dict(counts)
 
     @property
+    def ok_share(self) -> float:
+        return self.ok / ((self.sent + self.unsent) or 1)
+
+    @property
     def latency(self) -> Histogram:
         return histogram.merge(self.latency_by_group)
 

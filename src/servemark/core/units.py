@@ -52,7 +52,8 @@ def plural(count: int, noun: str) -> str:
 
 def parse_share(value: str | float) -> float:
     """A fraction from "10%" or from 0.1."""
-    match = re.fullmatch(rf"\s*({_NUMBER})\s*(%?)\s*", str(value))
+    text = value if isinstance(value, str) else f"{value:.15f}"
+    match = re.fullmatch(rf"\s*({_NUMBER})\s*(%?)\s*", text)
     if not match or (not match[2] and float(match[1]) > 1):
         raise InputError(f"{value!r} is not a share. Write it like 10% or 0.1.")
     return float(match[1]) / (100 if match[2] else 1)

@@ -15,6 +15,8 @@ class Placement:
 
     server: tuple[int, ...] = ()
     generator: tuple[int, ...] = ()
+    apart: bool = False
+    """Whether the two are on different physical cores."""
 
 
 def shortage(cores: int) -> str | None:
@@ -43,7 +45,7 @@ def divide(physical: dict[int, str], cores: int) -> Placement:
     server = [*(cpu for _, cpu in by_rank), *reserved][:cores]
     rest = [cpu for cpu in physical if cpu not in server]
     apart = [cpu for cpu in rest if physical[cpu] not in {physical[used] for used in server}]
-    return Placement(tuple(server), tuple(apart or rest))
+    return Placement(tuple(server), tuple(apart or rest), bool(apart))
 
 
 def _physical_core(cpu: int) -> str:

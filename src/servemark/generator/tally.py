@@ -22,13 +22,14 @@ def failures_of(raw: Raw, secrets: Sequence[str]) -> list[Failure]:
 
 
 def window_s(job: Job, tallies: Sequence[Raw], stopped: bool) -> float:
-    """The set duration, unless the count or a stop ended the run first."""
-    load = job.load
-    ran_s = max(tally["busy_span_ns" if stopped else "last_finish_ns"] for tally in tallies) / 1e9
+    """The schedule's length, unless a closed loop's count or a stop ended the run first."""
+    planned = [tally["window_ns"] for tally in tallies]
     taken = job.skip + sum(t["counts"]["sent"] + t["counts"]["unsent"] for t in tallies)
-    if load.duration_s and not stopped and taken != load.requests:
-        return load.duration_s
-    return float(min(ran_s, load.duration_s or ran_s))
+    counted_out = taken == job.load.requests and not (job.load.rate and job.drain)
+    ends = [t["effort"]["elapsed_ns"] if stopped else t["last_finish_ns"] for t in tallies]
+    if None in planned:
+        return float(max(ends) / 1e9)
+    return float((min(max(ends), max(planned)) if stopped or counted_out else max(planned)) / 1e9)
 
 
 def measurement(
@@ -73,8 +74,8 @@ def measurement(
         bytes_out=counts["bytes_out"],
         bytes_in=counts["bytes_in"],
         lag=Histogram(**tally["lag"]),
-        cpu_s=tally["cpu_ns"] / 1e9 / lanes_on_thread,
-        busy_share=tally["cpu_ns"] / max(tally["busy_span_ns"], 1),
+        cpu_s=tally["effort"]["cpu_ns"] / 1e9 / lanes_on_thread,
+        busy_share=tally["effort"]["busy_share"],
     )
 
 
@@ -84,5 +85,5 @@ def _offered_rps(job: Job, lane: Raw, counts: Raw, window_s: float) -> float | N
         return None
     if job.load.arrivals == "constant":
         return float(lane["rate"])
-    span_s = window_s if window_s == job.load.duration_s else counts["last_due_ns"] / 1e9
+    span_s = window_s if job.load.requests is None else counts["last_due_ns"] / 1e9
     return (counts["sent"] + counts["unsent"]) / span_s if span_s else 0.0

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from servemark.core.errors import InputError
 from servemark.core.measurement import Measurement, merge, merge_by
 from servemark.core.records import (
     Capacity,
@@ -71,7 +72,11 @@ def run_load(
 
             parts = generate(prepared.job(load), prepared.judge, watch)
         outcome = Outcome(parts, verdict(parts), tuple(recorder.samples))
-        save(outcome, None)
+        try:
+            if not (outcome.interrupted and outcome.failure):
+                save(outcome, None)
+        except InputError as error:  # The figures are still worth printing.
+            return replace(outcome, failure=str(error))
     return outcome
 
 
@@ -92,7 +97,7 @@ def find_capacity(
             last = generate(prepared.job(load), prepared.judge, watch)
             return merge(last)
 
-        found = capacity.Search(apply, base, goal, tell).run()
+        found = capacity.Search(apply, len(prepared.endpoints), base, goal, tell).run()
         save(Outcome(last if found.rps else (), None), found)
     return found
 
@@ -122,7 +127,7 @@ def _storing(
     experiment = Experiment(
         setup.study, "unknown", data_digest=prepared.digest, setups=(setup,), objective=goal
     )
-    with store.writing(out, experiment, machine.describe()) as writer:
+    with store.writing(out, experiment, machine.describe(), reuse_empty=True) as writer:
         repetition = len(store.read(out).trials)
 
         def save(outcome: Outcome, found: Capacity | None) -> None:

@@ -21,6 +21,7 @@ RESOLUTION = 1.05
 """The search ends when a passing and a failing rate are this close."""
 FIRST_GUESS, STEP_UP, STEP_DOWN, LOWEST_SHARE = 0.8, 1.25, 2, 1 / 64
 SATURATING_CONCURRENCY = 64
+FEWEST_ALONE = 5
 DRAIN_LIMIT_S = 60
 MOST_CONFIRMATIONS = 6
 HOPELESS = "the objective could no longer be met"
@@ -34,19 +35,23 @@ class Search:
     """`base.duration_s` is the least that a probe lasts. Evidence may ask for longer."""
 
     def __init__(
-        self, apply: Apply, base: Load, goal: Objective, tell: Callable[[Probe], None]
+        self, apply: Apply, urls: int, base: Load, goal: Objective, tell: Callable[[Probe], None]
     ) -> None:
         self._load_server, self._goal, self._tell = apply, goal, tell
         self._base = replace(base, concurrency=None, rate=None, duration_s=None, warmup_s=0.0)
         # A queue that grows slowly needs time to pass a generous limit.
         self._probe_s = max(base.duration_s or 0, 10 * goal.limit_ms / 1000)
-        self._warmup_s = base.warmup_s
+        self._urls, self._warmup_s, self._idle_ms = urls, base.warmup_s, 0.0
         self._seeds = itertools.count(1000 * base.seed % 2**31)
         self._probes: list[Probe] = []
 
     def run(self) -> Capacity:
-        goal, saturating = self._goal, self._closed(SATURATING_CONCURRENCY, self._warmup_s)
-        alone = self._closed(len(saturating.url.split()), 0)
+        goal = self._goal
+        alone = self._closed(self._urls, self._warmup_s)
+        if alone.sent < FEWEST_ALONE:
+            alone = self._apply(
+                replace(self._base, concurrency=self._urls, requests=FEWEST_ALONE), None
+            )
         if not alone.ok or objective.clearly_missed(violations(alone, goal), alone.sent, goal):
             cause = (
                 f"p{goal.percentile:g} is {figure(alone.latency.percentile_ms(goal.percentile))} ms"
@@ -54,6 +59,10 @@ class Search:
             if alone.failed:
                 cause = f"{alone.failed:,} of {alone.sent:,} fail ({alone.failures[0].code})"
             return self._none(f"even with one request at a time, {cause}")
+        self._idle_ms = alone.latency.percentile_ms(50)
+        saturating = self._closed(max(self._urls, SATURATING_CONCURRENCY), self._warmup_s)
+        if saturating.failed:
+            self._drain()
         ceiling = max(seen.ok / seen.last_finish_s for seen in (saturating, alone) if seen.ok)
         low, high = self._bracket(FIRST_GUESS * ceiling, max(0.1, LOWEST_SHARE * ceiling))
         if not low:
@@ -131,7 +140,7 @@ class Search:
         self._probes.append(probe)
         self._tell(probe)
         if seen.incomplete or errors:
-            self._drain(len(seen.url.split()))
+            self._drain()
         return probe
 
     def _hopeless(self, allowed: int) -> Watcher:
@@ -147,12 +156,16 @@ class Search:
 
         return watch
 
-    def _drain(self, urls: int) -> None:
+    def _drain(self) -> None:
         """The server may still be working through requests that we walked away from."""
         deadline = time.monotonic() + DRAIN_LIMIT_S
         while time.monotonic() < deadline:
-            seen = self._apply(replace(self._base, concurrency=urls, requests=5 * urls), None)
-            if seen.ok and seen.latency.percentile_ms(50) <= self._goal.limit_ms:
+            seen = self._apply(
+                replace(self._base, concurrency=self._urls, requests=5 * self._urls), None
+            )
+            if seen.ok and seen.latency.percentile_ms(50) <= max(
+                self._goal.limit_ms, 2 * self._idle_ms
+            ):
                 return
             time.sleep(0.1)
         raise ServemarkError(f"the server did not recover within {DRAIN_LIMIT_S} s of an overload.")

@@ -7,6 +7,9 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
+
+from servemark.core.errors import ServemarkError
 from servemark.core.measurement import Measurement
 from servemark.core.records import Deployment, Setup, Trial
 from servemark.deploy import cores, gpu
@@ -50,10 +53,21 @@ class Serving:
         """A server that dies is started again for the trials that remain."""
         waiting = list(setups)
         while waiting:
-            with contextlib.closing(self._on_one_server(list(waiting), repetition)) as trials:
+            with contextlib.closing(self._surviving(list(waiting), repetition)) as trials:
                 for trial in trials:
                     waiting.remove(trial.setup)
                     save(trial)
+
+    def _surviving(self, setups: list[Setup], repetition: int) -> Generator[Trial, None, None]:
+        """Trouble with one deployment fails its next trial, not the run."""
+        done = 0
+        try:
+            with contextlib.closing(self._on_one_server(setups, repetition)) as trials:
+                for trial in trials:
+                    done += 1
+                    yield trial
+        except (ServemarkError, psutil.Error) as error:
+            yield from (Trial(s, repetition, "failed", str(error)) for s in setups[done : done + 1])
 
     def _log(self, deployment: Deployment, repetition: int) -> Path:
         name = re.sub(r"[^A-Za-z0-9]+", "-", deployment.name).strip("-")[:100]

@@ -66,7 +66,9 @@ def _search(bench: Bench, workload: Workload, load: Load, trial: Trial, goal: Ob
         return measurement.merge(measured)
 
     try:
-        found = capacity.Search(apply, load, goal, lambda _: bench.tick()).run()
+        found = capacity.Search(
+            apply, trial.setup.deployment.replicas, load, goal, lambda _: bench.tick()
+        ).run()
     except ServemarkError:
         if measurement.merge(last.measurements).wrong_example:
             return last
@@ -100,7 +102,7 @@ def run_trial(
     trial = replace(
         trial,
         distinct_inputs=workload.distinct,
-        shared_cores=bool(hosted.processes) and not bench.placement.server,
+        shared_cores=bool(hosted.processes) and not bench.placement.apart,
         settings=_settings(bench, workload, load),
     )
     try:

@@ -101,9 +101,14 @@ def repeat_speedup(verified: Measurement) -> float | None:
 
 def await_idle(hosted: Hosted, workload: Workload, timeout_s: float) -> None:
     """After a load: one more answer shows that the server lives and has no backlog left."""
-    try:
-        ask(hosted, workload, [0], timeout_s)
-    except DeploymentError as error:
-        # A dying server closes its sockets a moment before its guardian reports it.
-        time.sleep(0.3)
-        raise DeploymentError(hosted.ended() or f"the server stopped answering: {error}") from None
+    for pause_s in (0.3, 1, 3, 0):
+        try:
+            ask(hosted, workload, [0], timeout_s)
+            return
+        except DeploymentError as error:
+            cause = f"the server stopped answering: {error}"
+        # A backlog takes time to clear, and a dying server's guardian a moment to report it.
+        time.sleep(pause_s)
+        if ended := hosted.ended():
+            raise DeploymentError(ended)
+    raise DeploymentError(cause)
