@@ -117,5 +117,7 @@ def test_the_in_process_timer_reports_the_models_own_time(tmp_path):
     (tmp_path / "servemark_servers").symlink_to(Path(servers.__file__).parent)
     timing.write_inputs(tmp_path, [model.sample(1, 0)])
     env = {**os.environ, "SERVEMARK_SERVER_CONFIG": "server.json"}
-    subprocess.run([sys.executable, *timing.ARGUMENTS], cwd=tmp_path, env=env, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "servemark_servers.inprocess"], cwd=tmp_path, env=env, check=True
+    )
     assert 10 <= timing.read_median_ms(tmp_path) < 5000

@@ -37,7 +37,7 @@ def test_a_pipeline_and_an_onnx_file_go_from_file_to_report_in_one_command(tmp_p
     for name in ("model.joblib", "model.onnx"):
         options = ("--model", name, "--data", "rows.csv", "--stack", "fastapi", "--stack", "triton")
         done = cli.run("run", *options, *SHORT, "--out", f"{name}-out", cwd=tmp_path)
-        assert ("runs code" in done.stderr) == name.endswith("joblib")
+        assert ("runs any code" in done.stderr) == name.endswith("joblib")
         assert {stack for stack, _ in verified(cli.report(tmp_path / f"{name}-out"))} == {
             "fastapi",
             "triton",

@@ -14,7 +14,7 @@ from sklearn.datasets import load_sample_images
 from servemark import environments, servers
 from servemark.core.errors import ServemarkError
 from servemark.data import read_dataset
-from servemark.models import local, open_model, resnet, timing
+from servemark.models import local, open_model, resnet
 from servemark.stacks.recipe import ARTIFACT_FORMATS
 
 pytestmark = pytest.mark.timeout(1800)
@@ -103,7 +103,7 @@ def test_torch_does_not_fall_back_to_the_cpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     env = {"PYTHONPATH": str(tmp_path), "SERVEMARK_SERVER_CONFIG": f"{tmp_path}/server.json"}
     with pytest.raises(ServemarkError, match="PyTorch finds no GPU"):
-        local.execute(local.python_for("torch"), *timing.ARGUMENTS, env=env)
+        local.execute(local.python_for("torch"), "-m", "servemark_servers.inprocess", env=env)
 
 
 def test_a_users_torchscript_takes_its_signature_from_the_data(tmp_path):

@@ -7,9 +7,6 @@ from pathlib import Path
 from servemark.core.tensors import Tensors
 from servemark.servers import exchange, inprocess
 
-ARGUMENTS = ("-m", "servemark_servers.inprocess")
-"""For the server's Python, in its folder and with its environment variables."""
-
 
 def write_inputs(folder: Path, inputs: Sequence[Tensors]) -> None:
     (folder / inprocess.RESULT).unlink(missing_ok=True)
