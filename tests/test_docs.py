@@ -98,10 +98,13 @@ def test_the_pages_examples_and_links_work(page, addresses, folder):
             subprocess.run([sys.executable, "-c", given + block], cwd=folder, check=True)
         else:
             for program, *words in (
-                shlex.split(line, comments=True) for line in block.splitlines()
+                shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()
             ):
-                assert program == "servemark"
-                run_command(words, folder)
+                if program == "servemark":
+                    run_command(words, folder)
+                else:
+                    assert program == "python"
+                    subprocess.run([sys.executable, *words], cwd=folder, check=True)
 
 
 def test_every_flag_is_explained():

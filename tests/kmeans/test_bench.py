@@ -130,7 +130,7 @@ def test_what_cannot_run_here_is_skipped_with_the_reason(monkeypatch):
     monkeypatch.setitem(CONTENDERS, "faiss", replace(CONTENDERS["faiss"], module="absent_module"))
     result = train(replace(SETUP, implementation="faiss"), 0, 0, Path(), Path())
     assert result.status == "skipped"
-    assert "servemark[peers]" in result.reason
+    assert "`peers`" in result.reason
     huge = replace(SETUP, implementation="sklearn-elkan", samples=10**8, clusters=10**6)
     assert "free memory" in contenders.obstacle(huge)
 

@@ -156,7 +156,7 @@ def test_an_input_without_a_batch_axis_is_refused(tmp_path):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     (tmp_path / "m.onnx").touch()
-    with pytest.raises(InputError, match=r"servemark\[onnx\]"):
+    with pytest.raises(InputError, match=r"\.\[onnx\]"):
         open_model(str(tmp_path / "m.onnx"))
 
 

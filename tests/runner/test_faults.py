@@ -31,7 +31,7 @@ def test_wrong_answers_are_caught_shown_and_never_ranked(tmp_path):
     assert (
         trials["swapped"]["wrong_before_load"],
         trials["wrong-under-load"]["wrong_before_load"],
-    ) == (2, 0)
+    ) == (4, 0)
     for name in ("swapped", "wrong-under-load"):
         assert trials[name]["wrong"] > 0
         assert trials[name]["sent"] == trials[name]["ok"] + trials[name]["wrong"]

@@ -177,4 +177,4 @@ def training_s(setup: TrainingSetup) -> float:
     iterations = min(setup.max_iterations, 20)
     terms = setup.samples * (setup.clusters + 8) * (setup.features + 8)
     per_term_s = 6e-10 if setup.implementation == "linfa" else 1e-10
-    return 1.8 + terms * (5e-10 + per_term_s * iterations / setup.threads)
+    return 2.2 + terms * (5e-10 + per_term_s * iterations / setup.threads)

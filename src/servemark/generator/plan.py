@@ -208,6 +208,6 @@ def _resolve(endpoint: Endpoint) -> list[str]:
     # A dual-stack name often has a server behind its IPv4 address only.
     found.sort(key=lambda entry: entry[0] != socket.AF_INET)
     return [
-        f"{host!s}:{port}" if family == socket.AF_INET else f"[{host!s}]:{port}"
+        f"{host!s}:{port!s}" if family == socket.AF_INET else f"[{host!s}]:{port!s}"
         for family, _, _, _, (host, port, *_) in found
     ]

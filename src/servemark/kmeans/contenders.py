@@ -151,7 +151,7 @@ CONTENDERS = {
 def obstacle(setup: TrainingSetup) -> str | None:
     """Why this machine cannot run the setup."""
     if not CONTENDERS[setup.implementation].installed:
-        return "it is not installed; the extra servemark[peers] has it"
+        return "it is not installed; the extra `peers` has it"
     bounds = setup.samples * setup.clusters * np.dtype(setup.dtype).itemsize
     if setup.implementation == "sklearn-elkan" and bounds > psutil.virtual_memory().available / 2:
         return f"its bounds take {units.size(bounds)}, more than half of the free memory"

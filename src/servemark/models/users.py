@@ -37,7 +37,7 @@ _UNREPEATABLE = "{} answers the same input differently each time, so only shapes
 def from_file(kind: str, path: Path, data: Path | None, requirements: Sequence[str]) -> Model:
     files.check_size(path, limits.DATA_BYTES)
     if kind == "onnx" and not importlib.util.find_spec("onnxruntime"):
-        raise InputError(f"{path} needs the extra 'onnx': pip install 'servemark[onnx]'.")
+        raise InputError(f"{path} needs the extra 'onnx': pip install '.[onnx]' in a clone.")
     if kind == "torchscript" and not _is_torchscript(path):
         raise InputError(
             f"{path} is not TorchScript. Save the model with torch.jit.script(model).save(FILE), "
