@@ -58,4 +58,7 @@ pins:
 	@scripts/check-tools.sh $(PYTHON)
 	env -u CONDA_PREFIX VIRTUAL_ENV="$(CURDIR)/.venv" PATH="$(CURDIR)/$(BIN):$$PATH" \
 		maturin develop --release --uv
+	@# Numba compiles on first use and caches the result; pay for that here, not in the demo.
+	$(BIN)/python -c 'import numpy; from servemark.kmeans import KMeans; \
+		rows = numpy.random.rand(9999, 2); KMeans(3).fit(rows).predict(rows[:1])'
 	@touch $@
