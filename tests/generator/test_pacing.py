@@ -181,3 +181,16 @@ def test_one_straggler_does_not_stretch_a_counted_open_loop():
         summary = servemark.load(server.url, rate=500, requests=500)
     assert summary["ok"] == 500
     assert summary["throughput_rps"] == pytest.approx(500, rel=0.1)
+
+
+def test_requests_that_starve_from_the_warm_up_on_are_flagged():
+    async def starves_half(request, writer):
+        await asyncio.sleep(1.5 if len(server.requests) <= 5 else 0.02)
+        return reply()
+
+    with http_server.serve(starves_half) as server:
+        starved, even = (
+            servemark.load(server.url, concurrency=10, warmup=0.2, duration=1) for _ in "ab"
+        )
+    assert "short-warm-up" in starved["flags"]
+    assert "short-warm-up" not in even["flags"]

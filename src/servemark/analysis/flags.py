@@ -14,6 +14,8 @@ ADVICE = {
     "length of the run. Lower the load, or add capacity.",
     "unstable": "Throughput varied by over 20% between seconds or repetitions. Warm up and run "
     "for longer, on a quieter machine.",
+    "short-warm-up": "Requests from the warm-up were still waiting for much of the window, and "
+    "are in no latency figure, so latency is understated. Warm up for longer.",
     "few-samples": "Too few replies to pin down p99, which takes 459. Run for longer.",
     "shared-cores": "Server and generator were not on separate cores, so each slowed the other. "
     "Use a Linux machine with two physical cores or more.",
@@ -72,6 +74,14 @@ def _unstable(seen: Measurement, load: Load) -> bool:
     return len(counts) >= 3 and max(counts) >= plenty and varies(counts)
 
 
+def _short_warm_up(seen: Measurement, load: Load) -> bool:
+    """By Little's law the latencies add up to the time that requests spent in flight. A server
+    that is slow to accept its connections leaves some of that time to unmeasured requests."""
+    in_flight_s = seen.mean_in_flight * seen.window_s
+    comparable = load.warmup_s > 0 and seen.ok > 0 and not seen.failed
+    return comparable and seen.latency.total_ns / 1e9 < 0.7 * in_flight_s
+
+
 def of_measurement(seen: Measurement, load: Load) -> list[str]:
     wanted = min(load.concurrency or 0, seen.sent)
     capped = seen.unsent > 0 and load.rate is not None
@@ -80,6 +90,7 @@ def of_measurement(seen: Measurement, load: Load) -> list[str]:
         "generator-bound": generator_bound(seen),
         "overloaded": _overloaded(seen),
         "unstable": _unstable(seen, load),
+        "short-warm-up": _short_warm_up(seen, load),
         "few-samples": 0 < seen.ok < SAMPLES_FOR_P99,
         "limited-concurrency": seen.ok > 0 and (seen.peak_in_flight < 0.9 * wanted or capped),
         "partly-verified": seen.judged and seen.verified < seen.ok,
