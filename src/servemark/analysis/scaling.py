@@ -145,11 +145,13 @@ def findings(cells: Sequence[Cell]) -> Iterator[Finding]:
 
 def _knee(curve: Curve) -> Finding:
     knee, last = curve.knee, curve.saturated
+    hedge = "at least " * ("short-warm-up" in last.flags)
     text = (
         f"{curve.name} has its knee at {knee.setup.load.label}: "
         f"{figure(knee.centre('throughput_rps'))} requests a second, with a p99 of "
         f"{figure(knee.centre('p99'))} ms. At {last.setup.load.label} it serves "
-        f"{figure(last.centre('throughput_rps'))}, with a p99 of {figure(last.centre('p99'))} ms."
+        f"{figure(last.centre('throughput_rps'))}, with a p99 of {hedge}"
+        f"{figure(last.centre('p99'))} ms."
     )
     if knee is last:
         text = (

@@ -99,7 +99,7 @@ def bars(
 
 def _axis(title: str, numbers: Sequence[float], logarithmic: bool) -> dict[str, Any]:
     axis: dict[str, Any] = {"format": ",~r", "tickCount": 6}
-    scale: dict[str, Any] = {}
+    scale: dict[str, Any] = {"zero": True}
     if logarithmic and numbers and max(numbers) > 5 * min(numbers) > 0:
         least, most = min(numbers), max(numbers)
         steps = (1, 2, 5) if most < 1000 * least else (1,)

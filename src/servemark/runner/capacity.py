@@ -22,6 +22,7 @@ RESOLUTION = 1.05
 FIRST_GUESS, STEP_UP, STEP_DOWN, LOWEST_SHARE = 0.8, 1.25, 2, 1 / 64
 SATURATING_CONCURRENCY = 64
 FEWEST_ALONE = 5
+PROBE_WARMUP_S, LARGEST_POOL = 0.25, 512
 DRAIN_LIMIT_S = 60
 MOST_CONFIRMATIONS = 6
 HOPELESS = "the objective could no longer be met"
@@ -44,6 +45,7 @@ class Search:
         self._urls, self._warmup_s, self._idle_ms = urls, base.warmup_s, 0.0
         self._seeds = itertools.count(1000 * base.seed % 2**31)
         self._probes: list[Probe] = []
+        self._http = False
 
     def run(self) -> Capacity:
         goal = self._goal
@@ -59,7 +61,7 @@ class Search:
             if alone.failed:
                 cause = f"{alone.failed:,} of {alone.sent:,} fail ({alone.failures[0].code})"
             return self._none(f"even with one request at a time, {cause}")
-        self._idle_ms = alone.latency.percentile_ms(50)
+        self._idle_ms, self._http = alone.latency.percentile_ms(50), alone.url.startswith("http")
         saturating = self._closed(max(self._urls, SATURATING_CONCURRENCY), self._warmup_s)
         if saturating.failed:
             self._drain()
@@ -123,6 +125,8 @@ class Search:
             arrivals="poisson",
             requests=count,
             timeout_s=max(self._base.timeout_s, 2 * goal.limit_ms / 1000),
+            warmup_s=PROBE_WARMUP_S,
+            connections=self._base.connections or self._pool(rate),
             max_in_flight=in_flight,
             seed=next(self._seeds),
         )
@@ -142,6 +146,13 @@ class Search:
         if seen.incomplete or errors:
             self._drain()
         return probe
+
+    def _pool(self, rate: float) -> int | None:
+        """HTTP connections to open beforehand. A busy server can be slow to accept new ones, which
+        a client with a warm pool would never see. By Little's law, a server that meets a tail
+        objective has about rate x limit in flight at most, so this pool does not hold it back."""
+        size = self._urls * 16 + math.ceil(3 * rate * self._goal.limit_ms / 1000)
+        return size if self._http and self._goal.percentile >= 95 and size <= LARGEST_POOL else None
 
     def _hopeless(self, allowed: int) -> Watcher:
         late_by_second: dict[int, int] = {}
