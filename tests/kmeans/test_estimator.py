@@ -278,7 +278,7 @@ def test_extra_memory_is_under_half_the_datas_size(init, clusters):
     points = cloud(60_000, 16).astype("float32")
     start = init if " " not in init else points[[0, *range(clusters - 1)]]
     model = KMeans(clusters, init=start, max_iter=3, random_state=0, n_threads=2)
-    model.fit(points[:1000])
+    model.fit(points)  # Compiles every kernel that this fit needs, which would be traced too.
     # The kernels cannot allocate, so NumPy's tracing sees everything.
     tracemalloc.start()
     try:
