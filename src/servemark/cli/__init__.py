@@ -50,8 +50,9 @@ def _top(
 def main() -> None:
     # Start-up is nearly all imports, whose objects the collector would walk again and again.
     gc.set_threshold(50_000)
-    # A polite kill then cleans up just as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A polite kill cleans up as Ctrl-C does. A script's background job starts with SIGINT ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="servemark")
     except ServemarkError as error:
