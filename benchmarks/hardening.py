@@ -27,9 +27,6 @@ duration = "200ms"
 warmup = 0
 [[deployment]]
 stack = "tonic"
-[[deployment]]
-stack = "grpcio"
-runtime = "linfa"
 """
 
 
@@ -44,15 +41,17 @@ def _stored(out: Path) -> tuple[Trial, ...]:
 
 def kills(folder: Path, count: int) -> None:
     """SIGKILL at seeded moments of one run, which is resumed each time."""
-    (folder / "experiment.toml").write_text(f"repeat = {max(1, count // 4)}{EXPERIMENT}")
+    (folder / "experiment.toml").write_text(f"repeat = {count // 2 + 1}{EXPERIMENT}")
     command, out = [*SERVEMARK, "run", "experiment.toml", "--out", "out"], folder / "out"
     rng, kept = random.Random(0), _stored(out)
     for number in range(count):
         with subprocess.Popen(
-            command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
         ) as run:
-            # From the first imports to well into the trials.
-            time.sleep(rng.uniform(0.3, 3.5))
+            # A fifth fall in the start-up. The rest fall among the trials, however slow that was.
+            if number % 5:
+                next((line for line in run.stderr or () if b"concurrency" in line), None)
+            time.sleep(rng.uniform(0, 0.8 if number % 5 else 2))
             tree = psutil.Process(run.pid).children(recursive=True)
             run.kill()
         _, alive = psutil.wait_procs(tree, timeout=15)
