@@ -19,7 +19,7 @@ from servemark.models import open_model
 from servemark.protocols import PROTOCOLS
 from servemark.report import markdown
 from servemark.report.document import Table, bounds, centre
-from servemark.runner import hosting, verify, workload
+from servemark.runner import hosting, provisioning, verify, workload
 
 Tools = Mapping[str, Callable[[], Result]]
 
@@ -127,7 +127,7 @@ def agreement(bench: Bench) -> Table:
     for stack, runtime in (("grpcio", "sklearn"), ("grpcio", "linfa"), ("tonic", "linfa")):
         deployment = Deployment(f"{runtime} + {stack}", stack, runtime)
         with tempfile.TemporaryDirectory() as folder:
-            artifacts, log = hosting.Artifacts(model, Path(folder)), Path(folder, "log")
+            artifacts, log = provisioning.Artifacts(model, Path(folder)), Path(folder, "log")
             with hosting.host(
                 deployment, artifacts, ["clustering-grpc"], log, cores.place(1).server
             ) as hosted:

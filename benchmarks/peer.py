@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from servemark.core.launch import Launch
-from servemark.deploy import cores, supervisor
+from servemark.deploy import cores, ports, supervisor
 
 JSON_REQUEST, JSON_REPLY = b'{"features": [12.5, -40.25]}', b'{"cluster_index": 7}'
 PROTO_REQUEST, PROTO_REPLY = (
@@ -44,7 +44,7 @@ class Peer:
 
 @contextlib.contextmanager
 def nginx(folder: Path) -> Iterator[Peer]:
-    peer = Peer(*supervisor.free_ports(2))
+    peer = Peer(*ports.free_ports(2))
     config = _CONFIG % (peer.rest_port, JSON_REPLY, peer.grpc_port, framed(PROTO_REPLY))
     launch = Launch(("nginx", "-p", str(folder), "-c", "nginx.conf"), files={"nginx.conf": config})
     with supervisor.supervise(launch, folder, folder / "log", cores.place(1).server) as process:

@@ -1,7 +1,8 @@
 """The public Python functions. Their arguments are the command line's options."""
 
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,6 +16,12 @@ Duration = str | float
 """Seconds, or text such as "250ms"."""
 
 
+def _empty() -> "DataFrame":
+    from pandas import DataFrame
+
+    return DataFrame()
+
+
 @dataclass(frozen=True, eq=False)
 class Results:
     """A results folder as data frames, with the columns of `servemark report --format csv`."""
@@ -23,6 +30,7 @@ class Results:
     trials: "DataFrame"
     training: "DataFrame"
     findings: "DataFrame"
+    candidates: "DataFrame" = field(default_factory=_empty)
 
 
 def _path(file: File | None) -> Path | None:
@@ -40,12 +48,11 @@ def open_results(folder: File) -> Results:
     from pandas import DataFrame
 
     from servemark import results
-    from servemark.report import export
+    from servemark.report import export, tabular
 
     data = export.as_json(results.overview(Path(folder)))
-    tables = (
-        [export.flat(row) for row in data[part]] for part in ("trials", "training", "findings")
-    )
+    parts = ("trials", "training", "findings", "candidates")
+    tables = ([tabular.flat(row) for row in data[part]] for part in parts)
     return Results(Path(folder), *map(DataFrame, tables))
 
 
@@ -135,6 +142,7 @@ def load(
     """Loads a running endpoint and returns the summary that `servemark load --json` prints.
 
     Raises ServemarkError if no connection can be made. Failed requests are only counted.
+    If `out` fills up, the summary is still returned, with a warning.
     """
     from servemark.analysis.summary import summarise
     from servemark.core.wire import Tls
@@ -172,4 +180,6 @@ def load(
     )
     sampler = usage.of_running(pid, prometheus, target.tls)
     outcome = session.run_load(prepare(target), shape, _path(out), scheduler, sampler, quiet)
+    if outcome.unstored:
+        warnings.warn(f"this load was not stored: {outcome.unstored}", stacklevel=2)
     return summarise(outcome.measurements, shape, outcome.usage)

@@ -29,11 +29,10 @@ _SCHEMA = """CREATE TABLE records (
 
 
 @contextlib.contextmanager
-def _database(folder: Path) -> Iterator[sqlite3.Connection]:
+def _explained(folder: Path) -> Iterator[None]:
     path = folder / FILE
     try:
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None, timeout=30)) as db:
-            yield db
+        yield
     except sqlite3.OperationalError as error:
         raise InputError(
             f"cannot use {path}: {error}. Finished trials are safe. Free some space or fix the "
@@ -42,6 +41,14 @@ def _database(folder: Path) -> Iterator[sqlite3.Connection]:
     except (sqlite3.DatabaseError, zlib.error, ValidationError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path} is damaged or is not servemark's: {cause}.") from None
+
+
+@contextlib.contextmanager
+def _database(folder: Path) -> Iterator[sqlite3.Connection]:
+    with _explained(folder):
+        db = sqlite3.connect(folder / FILE, isolation_level=None, timeout=30)
+        with contextlib.closing(db):
+            yield db
 
 
 def _is_started(db: sqlite3.Connection, folder: Path) -> bool:
@@ -94,10 +101,16 @@ def _latest(results: tuple[Any, ...]) -> tuple[Any, ...]:
 @dataclass(frozen=True)
 class Writer:
     db: sqlite3.Connection
+    folder: Path
 
     def save(self, result: Trial | Training) -> None:
         identity = hashlib.sha256(repr((result.setup, result.repetition)).encode()).hexdigest()
-        _insert(self.db, result, identity, result.status)
+        with _explained(self.folder):
+            _insert(self.db, result, identity, result.status)
+
+    def count_trials(self) -> int:
+        [(count,)] = self.db.execute("SELECT count(*) FROM records WHERE kind = 'trial'")
+        return int(count)
 
 
 @contextlib.contextmanager
@@ -138,7 +151,7 @@ def writing(
                 started = datetime.now(UTC).isoformat(timespec="seconds")
                 _insert(db, Run(experiment, machine, started), "", None)
                 db.execute("COMMIT")
-            yield Writer(db)
+            yield Writer(db, folder)
 
 
 def _require_same(folder: Path, stored: Run, experiment: Experiment, machine: Machine) -> None:

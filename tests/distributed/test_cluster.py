@@ -15,7 +15,7 @@ from support.experiments import study
 from support.http_server import after
 
 import servemark
-from servemark.deploy.supervisor import free_ports
+from servemark.deploy.ports import free_ports
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,9 @@ from support.http_server import after, reply
 import servemark
 from servemark.core.records import Load
 from servemark.core.wire import Request, parse_url
-from servemark.generator.engine import call, measure
+from servemark.generator.engine import measure
 from servemark.generator.plan import Job
+from servemark.generator.single import call
 
 TENSOR = bytes(range(256)) * (3 * 640 * 640 * 4 // 256)
 
@@ -211,3 +212,13 @@ def test_a_client_certificate_is_presented(pki):
         assert servemark.load(server.url, **options)["ok"] == 0
         with pytest.raises(servemark.InputError, match="not an unencrypted PEM key"):
             servemark.load(server.url, cert=pki.cert, key=pki.ca, **options)
+
+
+def test_a_server_that_drops_every_second_request_is_flagged():
+    async def dropping(request, writer):
+        return reply() if request.nth_on_connection == 1 else None
+
+    with http_server.serve(dropping) as server:
+        summary = servemark.load(server.url, concurrency=1, requests=20)
+    assert (summary["ok"], summary["retries"], len(server.requests)) == (20, 19, 39)
+    assert "retried" in summary["flags"]

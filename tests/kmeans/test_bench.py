@@ -14,9 +14,11 @@ from servemark.analysis.cells import TrainingCell
 from servemark.core.errors import InputError
 from servemark.core.training import AXES, Training, TrainingSetup
 from servemark.experiment.plan import Options, make_plan
-from servemark.experiment.training import TrainingSpec, training_setups
-from servemark.kmeans import contenders, distances, stopwatch, tasks
-from servemark.kmeans.contenders import CONTENDERS
+from servemark.experiment.training import training_setups
+from servemark.experiment.training_spec import TrainingSpec
+from servemark.kmeans import distances
+from servemark.kmeans.bench import contenders, stopwatch, tasks
+from servemark.kmeans.bench.contenders import CONTENDERS
 from servemark.report.sections.training import sections
 from servemark.runner.training import train
 
@@ -217,7 +219,7 @@ def test_numbas_first_call_reaches_every_kernel_that_a_timed_fit_may_need():
     program = """
 import numpy as np
 from servemark.core.training import TrainingSetup
-from servemark.kmeans.contenders import CONTENDERS
+from servemark.kmeans.bench.contenders import CONTENDERS
 from servemark.kmeans.kernels import exact, tally
 CONTENDERS["numba"].prepare(TrainingSetup("numba", 9, 2, 2, "float64", 1, 1, 0), np.eye(2), 1)
 assert all(kernel.signatures for kernel in (exact.to_own, tally.follow, tally.add_members))

@@ -11,7 +11,7 @@ from support.http_server import after, reply
 
 import servemark
 from servemark import store
-from servemark.deploy.supervisor import free_ports
+from servemark.deploy.ports import free_ports
 
 
 def test_the_summary_has_the_promised_keys(tmp_path):

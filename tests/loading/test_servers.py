@@ -9,9 +9,6 @@ from support.experiments import study
 from support.http_server import reply
 
 import servemark
-from servemark.analysis import resources
-from servemark.core.measurement import Measurement
-from servemark.core.records import Usage
 
 
 @pytest.mark.parametrize(("stack", "protocol"), [("fastapi", "oip-json"), ("grpcio", "oip-grpc")])
@@ -62,27 +59,3 @@ def test_cpu_and_memory_from_prometheus():
 def test_a_pid_that_does_not_exist_is_refused():
     with pytest.raises(servemark.InputError, match="no process"):
         servemark.load("http://127.0.0.1:1", pid=2**30 + os.getpid())
-
-
-def test_gpu_figures_cover_the_window_only():
-    usage = [Usage(t, 2 * t + 10, 5, 40 + t, 1000 + t, 300 * t + 9000) for t in (-1, 0, 1, 2, 3)]
-    assert resources.figures(usage, Measurement(window_s=2, ok_in_window=200)) == {
-        "cpu_cores": 2,
-        "cpu_ms_per_request": 20,
-        "peak_rss_bytes": 5,
-        "gpu_percent": 41,
-        "peak_gpu_bytes": 1002,
-        "gpu_joules_per_request": 3,
-    }
-
-
-def test_a_gpu_that_is_absent_is_an_error_not_a_fall_back(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
-    with pytest.raises(servemark.InputError, match="GPU"):
-        study(
-            tmp_path,
-            "",
-            '[[deployment]]\nstack = "fastapi"\nruntime = "onnxruntime"\ndevice = "cuda"',
-            model="kmeans",
-        )
-    assert not (tmp_path / "out").exists()

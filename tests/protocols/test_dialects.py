@@ -94,8 +94,8 @@ def test_every_protocol_keeps_the_contract(protocol):
     assert path.startswith("/") and not set(path) & set(" \r\n?")
     assert ("content-type" in dict(request.headers)) == (protocol.transport == "http")
     assert protocol.name.endswith("-grpc") == (protocol.transport == "grpc")
-    assert (struct.pack("<2d", 0.5, 2) in request.body) == (protocol.encoding == "binary")
-    assert (b"0.5,2.0" in request.body) == (protocol.encoding == "json")
+    assert (struct.pack("<2d", 0.5, 2) in request.body) == (not protocol.name.endswith("json"))
+    assert (b"0.5,2.0" in request.body) == protocol.name.endswith("json")
     with pytest.raises(Exception):  # noqa: B017
         protocol.decode(route, b"<html>Bad gateway</html>")
 

@@ -6,7 +6,7 @@ import sysconfig
 from dataclasses import replace
 
 import pytest
-from stacks.contract import FILE, FLAT, Contract, assert_all_right, echo, running
+from stacks.contract import Contract, assert_all_right, echo, running
 from support import cli
 
 from servemark import environments
@@ -20,12 +20,6 @@ pytestmark = pytest.mark.timeout(1800)  # The first run downloads them.
 @pytest.fixture(scope="module", params=FRAMEWORKS)
 def stack(request):
     return request.param
-
-
-@pytest.fixture(scope="module")
-def server(stack, tmp_path_factory):
-    with running(stack, echo(FILE, FLAT), tmp_path_factory.mktemp(stack)) as started:
-        yield started
 
 
 class TestFrameworks(Contract):

@@ -15,12 +15,12 @@ from uv import find_uv_bin
 from servemark import environments, stacks
 from servemark.core.records import Deployment, Load
 from servemark.core.wire import Endpoint
-from servemark.deploy.supervisor import free_ports
+from servemark.deploy.ports import free_ports
 from servemark.generator.engine import measure
 from servemark.generator.plan import Job
 from servemark.models import open_model
 from servemark.protocols import PROTOCOLS
-from servemark.runner import hosting, workload
+from servemark.runner import asking, provisioning, workload
 from servemark.stacks import tfserving
 
 pytestmark = pytest.mark.timeout(1800)
@@ -43,7 +43,7 @@ def official(tmp_path_factory):
     install = ["pip", "install", "--quiet", "--no-deps", "--target", folder / "api"]
     package = "tensorflow-serving-api==2.20.0"
     subprocess.run([find_uv_bin(), *install, "--python", python, package], check=True)
-    saved = hosting.Artifacts(open_model("kmeans"), folder).for_runtime("tensorflow")
+    saved = provisioning.Artifacts(open_model("kmeans"), folder).for_runtime("tensorflow")
     command = [python, Path(__file__).with_name("tfserving_grpc_peer.py"), str(port), saved]
     env = {**os.environ, "PYTHONPATH": str(folder / "api")}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as peer:
@@ -65,7 +65,7 @@ def test_tensorflow_gives_the_reference_answers_from_our_export(official):
 
 
 def test_the_signature_is_read_from_the_official_metadata(official):
-    found = PROTOCOLS["tfserving-grpc"].read_signature(official, "model")
+    found = asking.signature(official, PROTOCOLS["tfserving-grpc"], "model")
     assert found == open_model("kmeans").signature
 
 

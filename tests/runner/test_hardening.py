@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import cli
-from support.experiments import TONIC, write
+from support import cli, http_server
+from support.experiments import TONIC, known, write
 
 from servemark import store
 from servemark.experiment.plan import Options, make_plan
@@ -25,15 +25,20 @@ def test_kills_at_random_moments_lose_nothing():
     assert "no survivor" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
 
 
+def in_own_mounts(script, *arguments, cwd):
+    """Runs a shell script, in which "$@" is this servemark command."""
+    isolated = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    command = [*isolated, *cli.SERVEMARK, *arguments]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
 def test_a_full_disk_is_a_clear_error_that_keeps_the_finished_trials(tmp_path):
     (tmp_path / "small").mkdir()
     write(tmp_path, TONIC, concurrency=range(1, 30))
     script = (
         'mount -t tmpfs -o size=400k none small && "$@"; status=$?; cp -r small kept; exit $status'
     )
-    isolated = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
-    command = [*isolated, *cli.SERVEMARK, "run", "experiment.toml", "--out", "small"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    done = in_own_mounts(script, "run", "experiment.toml", "--out", "small", cwd=tmp_path)
     assert done.returncode == 2
     assert "disk is full" in done.stderr
     assert "Traceback" not in done.stderr
@@ -77,6 +82,74 @@ def test_with_one_cpu_a_run_is_unpinned_and_flagged(tmp_path):
     [trial] = cli.report(tmp_path / "out")["trials"]
     assert "shared-cores" in trial["flags"]
     assert trial["settings"]["server CPUs"] == "not pinned"
+
+
+def test_on_a_system_without_affinity_a_run_is_unpinned_and_flagged(tmp_path):
+    """As on macOS."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\ndel os.sched_getaffinity, os.sched_setaffinity"
+    )
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    cli.run("run", write(tmp_path, TONIC), "--out", tmp_path / "out", env=env)
+    [trial] = cli.report(tmp_path / "out")["trials"]
+    assert (trial["status"], trial["settings"]["server CPUs"]) == ("ok", "not pinned")
+    assert "shared-cores" in trial["flags"]
+
+
+def test_a_containers_quota_of_one_cpu_is_recorded_and_flagged(tmp_path):
+    write(tmp_path, TONIC)
+    script = "mount -t tmpfs none /sys/fs/cgroup && echo 100000 100000 > /sys/fs/cgroup/cpu.max"
+    done = in_own_mounts(
+        f'{script} && "$@"', "run", "experiment.toml", "--out", "out", cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    report = cli.report(tmp_path / "out")
+    assert report["machine"]["cpu_quota"] == (1 if report["machine"]["cores"] > 1 else None)
+    assert "shared-cores" in report["trials"][0]["flags"]
+
+
+def open_files(soft, hard):
+    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_more_connections_than_may_be_open_are_refused_before_the_run(tmp_path):
+    experiment = write(tmp_path, known("mine", 0), concurrency=(4, 5000))
+    options = ("--model", "checksum", "--out", tmp_path / "out")
+    done = cli.run("run", experiment, *options, preexec_fn=open_files(1024, 1024), status=2)
+    assert "5,000 connections need" in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_server_is_not_held_to_the_shells_soft_limit_on_open_files(tmp_path):
+    show = "import resource; print('may open', *resource.getrlimit(resource.RLIMIT_NOFILE))"
+    server = f'[[deployment]]\nstack = "command"\ncommand = ["{{python}}", "-c", "{show}"]\n'
+    experiment = write(tmp_path, server + 'protocol = "oip-json"')
+    options = ("--out", tmp_path / "out")
+    done = cli.run("run", experiment, *options, preexec_fn=open_files(512, 1000), status=1)
+    assert "may open 1000 1000" in done.stdout
+
+
+def test_a_load_from_python_warns_when_the_disk_cannot_hold_it(tmp_path):
+    (tmp_path / "small").mkdir()
+    with http_server.serve() as server:
+        call = f"servemark.load('{server.url}', requests=9000, out='small')['ok']"
+        mount = "mount -t tmpfs -o size=64k none small"
+        script = f'{mount} && "$1" -c "import servemark; print({call})"'
+        done = in_own_mounts(script, cwd=tmp_path)
+    assert done.stdout == "9000\n", done.stderr
+    assert "this load was not stored" in done.stderr
+
+
+def test_a_full_disk_does_not_cost_a_load_its_figures(tmp_path):
+    (tmp_path / "small").mkdir()
+    script = 'mount -t tmpfs -o size=64k none small && "$@"'
+    with http_server.serve() as server:
+        done = in_own_mounts(
+            script, "load", "-n", "9000", server.url, "--out", "small", cwd=tmp_path
+        )
+    assert done.returncode == 2
+    assert "9,000 ok" in done.stdout
+    assert "disk is full" in done.stderr
 
 
 def test_results_of_format_1_open_whole(tmp_path):

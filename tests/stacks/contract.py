@@ -16,7 +16,7 @@ from servemark.generator.engine import measure
 from servemark.generator.plan import Job
 from servemark.models.model import Model
 from servemark.protocols import PROTOCOLS
-from servemark.runner import hosting, verify, workload
+from servemark.runner import asking, hosting, provisioning, verify, workload
 from servemark.stacks import STACKS, obstacle
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -108,7 +108,7 @@ class Server:
 def running(stack, model, folder, runtime="python", **settings):
     """Also checks that nothing listens beyond loopback, and that no process is left."""
     deployment = Deployment(stack, stack, runtime, model_name="my-model.v2", **settings)
-    artifacts, log = hosting.Artifacts(model, folder), folder / "server.log"
+    artifacts, log = provisioning.Artifacts(model, folder), folder / "server.log"
     with hosting.host(deployment, artifacts, protocols_of(stack), log) as hosted:
         server = Server(hosted, model)
         try:
@@ -127,7 +127,13 @@ def assert_all_right(result, count):
 
 
 class Contract:
-    """A subclass gives the fixtures `stack`, and `server` around `echo(FILE, FLAT)`."""
+    """A subclass's module gives the fixture `stack`."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def server(stack, tmp_path_factory):
+        with running(stack, echo(FILE, FLAT), tmp_path_factory.mktemp(stack)) as started:
+            yield started
 
     def test_every_type_and_batch_size_comes_back_unchanged(self, server):
         inputs = [server.model.sample(rows, rows) for rows in (1, 2, 7, 300)]
@@ -179,14 +185,14 @@ class Contract:
             return {replace(s, dtype="str") if s.dtype == "bytes" else s for s in specs}
 
         for protocol in server.protocols:
-            read = PROTOCOLS[protocol].read_signature
-            assert (read is None) == protocol.startswith("torchserve")
-            if read:
-                found = read(server.endpoint(protocol), "my-model.v2")
+            dialect = PROTOCOLS[protocol]
+            assert (dialect.read_signature is None) == protocol.startswith("torchserve")
+            if dialect.read_signature:
+                found = asking.signature(server.endpoint(protocol), dialect, "my-model.v2")
                 assert set(found.inputs) == seen(server.model.signature.inputs)
                 assert set(found.outputs) == seen(server.model.signature.outputs)
                 with pytest.raises(ServemarkError, match="signature of 'other'"):
-                    read(server.endpoint(protocol), "other")
+                    asking.signature(server.endpoint(protocol), dialect, "other")
 
     def test_two_workers_share_the_load_in_batches(self, stack, tmp_path):
         settings = {"workers": 2, "max_batch": 4, "batch_wait_s": 0.05}

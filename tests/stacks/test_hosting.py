@@ -17,7 +17,7 @@ from servemark.core.errors import ServemarkError
 from servemark.core.records import Deployment
 from servemark.models import open_model
 from servemark.protocols import PROTOCOLS
-from servemark.runner import hosting, verify, workload
+from servemark.runner import hosting, provisioning, verify, workload
 
 
 def test_each_replica_has_its_own_port_and_cores(tmp_path):
@@ -27,7 +27,7 @@ def test_each_replica_has_its_own_port_and_cores(tmp_path):
         model, PROTOCOLS["clustering-grpc"], "", inputs, model.reference(inputs)
     )
     deployment = Deployment("two", "tonic", "linfa", replicas=2)
-    artifacts = hosting.Artifacts(model, tmp_path)
+    artifacts = provisioning.Artifacts(model, tmp_path)
     with hosting.host(deployment, artifacts, ["clustering-grpc"], None, cpus) as hosted:
         verify.await_ready(hosted, probe)
         assert verify.verify(hosted, probe, 10).ok == 2
@@ -38,7 +38,7 @@ def test_each_replica_has_its_own_port_and_cores(tmp_path):
 
 
 def test_a_module_runs_with_the_servers_configuration(tmp_path):
-    artifacts = hosting.Artifacts(open_model("kmeans"), tmp_path)
+    artifacts = provisioning.Artifacts(open_model("kmeans"), tmp_path)
     deployment = Deployment("it", "fastapi", "sklearn", threads=3)
     launch = hosting.runtime_launch(deployment, artifacts, tmp_path, "inprocess")
     assert launch.argv == (sys.executable, "-m", "servemark_servers.inprocess")

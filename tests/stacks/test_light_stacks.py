@@ -1,17 +1,11 @@
 import numpy as np
 import pytest
-from stacks.contract import FILE, FLAT, Contract, echo, running
+from stacks.contract import Contract, echo, running
 
 
 @pytest.fixture(scope="module", params=["grpcio", "fastapi"])
 def stack(request):
     return request.param
-
-
-@pytest.fixture(scope="module")
-def server(stack, tmp_path_factory):
-    with running(stack, echo(FILE, FLAT), tmp_path_factory.mktemp(stack)) as started:
-        yield started
 
 
 class TestLightStacks(Contract):

@@ -12,7 +12,7 @@ from servemark.core.records import Deployment
 from servemark.core.tensors import Signature, TensorSpec
 from servemark.generator.failures import classify
 from servemark.protocols import PROTOCOLS
-from servemark.runner import hosting
+from servemark.runner import provisioning
 from servemark.stacks import STACKS, obstacle
 from servemark.stacks.recipe import ARTIFACT_FORMATS, Site
 
@@ -121,7 +121,7 @@ def test_the_tfserving_container_is_pinned_and_published_on_loopback(
     ],
 )
 def test_an_environment_is_made_only_where_ours_will_not_do(name, settings, requirements, parts):
-    assert hosting.parts(deployment_of(name, **settings), requirements) == parts
+    assert provisioning.parts(deployment_of(name, **settings), requirements) == parts
 
 
 @pytest.mark.parametrize("code", ["http-503", "grpc-14"])

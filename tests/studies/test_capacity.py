@@ -14,6 +14,7 @@ from support import cli, http_server, records
 from support.experiments import known, of_kind, study
 from support.http_server import after, reply
 
+import servemark
 from servemark.analysis.overview import analyse
 from servemark.core import objective
 from servemark.core.errors import InputError
@@ -134,6 +135,8 @@ def test_a_run_with_an_objective_searches_settings_and_drops_clear_losers(tmp_pa
         "skipped",
     ]
     assert of_kind(report, "replicas")
+    frame = servemark.open_results(tmp_path / "out").candidates
+    assert frame["capacity_rps"].tolist() == [best["capacity_rps"], loser["capacity_rps"]]
 
 
 def searched(name, capacities, limited_by="server", **deployment):

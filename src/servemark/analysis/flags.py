@@ -21,6 +21,8 @@ ADVICE = {
     "Use a Linux machine with two physical cores or more.",
     "limited-concurrency": "Fewer requests were in flight than the load called for, because of the "
     "connections, the cap on requests in flight or the server's limit on streams. Raise those.",
+    "retried": "The server closed on over 1% of requests, which were sent again and may count as "
+    "correct. A client that does not retry would see errors. Check the server's keep-alive limits.",
     "partly-verified": "The replies were too varied to keep them all, so only some were checked. "
     "Remove what changes in each reply, such as an id or a time.",
     "cached-inputs": "The server answers a repeated input much faster, and this trial cycled a "
@@ -93,6 +95,7 @@ def of_measurement(seen: Measurement, load: Load) -> list[str]:
         "short-warm-up": _short_warm_up(seen, load),
         "few-samples": 0 < seen.ok < SAMPLES_FOR_P99,
         "limited-concurrency": seen.ok > 0 and (seen.peak_in_flight < 0.9 * wanted or capped),
+        "retried": seen.retries > 0.01 * seen.sent,
         "partly-verified": seen.judged and seen.verified < seen.ok,
         "incomplete": seen.incomplete is not None,
     }

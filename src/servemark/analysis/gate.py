@@ -137,7 +137,8 @@ def compare(baseline: Run, run: Run, threshold: float) -> Comparison:
 
 def _differences(baseline: Run, run: Run) -> Iterator[str]:
     old, new = baseline.machine, run.machine
-    facts = [(key, getattr(old, key), getattr(new, key)) for key in ("cpu", "cores", "system")]
+    keys = ("cpu", "cores", "cpu_quota", "system")
+    facts = [(key, getattr(old, key), getattr(new, key)) for key in keys]
     if differing := [f"{key} was {a} and is {b}" for key, a, b in facts if a != b]:
         yield f"The machines differ, so a change may be theirs: {'; '.join(differing)}."
     for what in ("model", "data"):

@@ -11,11 +11,10 @@ from servemark.analysis import finding
 from servemark.analysis.cells import Cell, by_payload, of_study
 from servemark.analysis.finding import Finding
 from servemark.analysis.intervals import Estimate, estimate, ratio
+from servemark.core.objective import RESOLUTION
 from servemark.core.records import Deployment, Experiment, Setup, Sizing, Trial
 from servemark.core.units import figure, plural
 
-SEARCH_RESOLUTION = 1.05
-"""The search cannot tell closer capacities apart, however steady they look."""
 UNREPEATED_TIE = 1.25
 CLEAR_LOSER = 0.5
 
@@ -72,7 +71,7 @@ def _ties(best: Cell, other: Cell) -> bool:
     found = ratio(_per_core(best), _per_core(other))
     if found.low is None:
         return found.value < UNREPEATED_TIE
-    return finding.is_tie(found) or found.value < SEARCH_RESOLUTION
+    return finding.is_tie(found) or found.value < RESOLUTION
 
 
 def candidates(cells: Sequence[Cell], sizing: Sizing) -> list[Candidate]:
@@ -118,9 +117,10 @@ def serve_command(setup: Setup, experiment: Experiment) -> str | None:
             f"--max-batch={deployment.max_batch}",
             f"--batch-wait={1000 * deployment.batch_wait_s:g}ms",
         ]
-    words += [f"--device={deployment.device}"] * (deployment.device != "cpu") + [
-        "--cache"
-    ] * deployment.cache
+    if deployment.device != "cpu":
+        words.append(f"--device={deployment.device}")
+    if deployment.cache:
+        words.append("--cache")
     return shlex.join(words)
 
 

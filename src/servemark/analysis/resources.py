@@ -33,7 +33,8 @@ def figures(usage: Sequence[Usage], seen: Measurement) -> dict[str, float]:
     found = {"cpu_cores": cores, "peak_rss_bytes": max(sample.rss_bytes for sample in inside)}
     if busy := [sample.gpu_percent for sample in inside if sample.gpu_percent is not None]:
         found["gpu_percent"] = statistics.fmean(busy)
-        found["peak_gpu_bytes"] = max(sample.gpu_bytes or 0 for sample in inside)
+    if held := [sample.gpu_bytes for sample in inside if sample.gpu_bytes is not None]:
+        found["peak_gpu_bytes"] = max(held)
     if rate := seen.throughput_rps:
         found["cpu_ms_per_request"] = 1000 * cores / rate
         energy = [(s.at_s, s.gpu_joules) for s in usage if s.gpu_joules is not None]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from servemark.cli import capacity, compare, experiments, ghz, kmeans, load, serve
+from servemark.cli import capacity, compare, ghz, init, kmeans, load, report, run, serve, stacks
 from servemark.core.errors import InputError, ServemarkError
 
 app = typer.Typer(
@@ -17,15 +17,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(experiments.run)
-app.command()(experiments.report)
+app.command()(run.run)
+app.command()(report.report)
 app.command()(compare.compare)
 app.command()(serve.serve)
 app.command()(load.load)
 app.command()(capacity.capacity)
 app.command(context_settings=ghz.RAW_ARGUMENTS, add_help_option=False)(ghz.ghz)
-app.command()(serve.stacks)
-app.command()(experiments.init)
+app.command()(stacks.stacks)
+app.command()(init.init)
 app.add_typer(kmeans.app, name="kmeans")
 
 

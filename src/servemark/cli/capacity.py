@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from servemark.cli import target as option
+from servemark.core.errors import InputError
 
 
 def capacity(
@@ -69,7 +70,7 @@ def capacity(
         data,
         batch,
     )
-    found = session.find_capacity(
+    found, unstored = session.find_capacity(
         prepare(target),
         base,
         goal,
@@ -78,4 +79,6 @@ def capacity(
         lambda probe: print(load_view.describe_probe(probe, goal), file=sys.stderr),
     )
     print(json.dumps(export.capacity(found, goal), indent=2) if as_json else found.note)
+    if unstored:
+        raise InputError(unstored)
     raise Exit(0 if found.rps else 1)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from servemark.cli.experiments import DryRun, Out, Quick, carry_out
+from servemark.cli.run import DryRun, Out, Quick, carry_out
 from servemark.core import limits
 from servemark.core.errors import InputError
 
@@ -88,7 +88,7 @@ def bench(
 ) -> None:
     """Compare the training time of the K-means implementations installed here."""
     from servemark.experiment.plan import Options, make_plan
-    from servemark.kmeans.tasks import SYNTHETIC
+    from servemark.kmeans.bench.tasks import SYNTHETIC
 
     if data is not None and data not in SYNTHETIC:
         if samples is not None or features is not None:

@@ -1,13 +1,14 @@
 """`load`."""
 
 import json
+import shlex
 import sys
 from typing import Annotated
 
 from typer import Exit, Option
 
 from servemark.cli import target as option
-from servemark.core.errors import ServemarkError
+from servemark.core.errors import InputError, ServemarkError
 
 
 def load(
@@ -102,8 +103,10 @@ def load(
         print(json.dumps(summarise(outcome.measurements, shape, outcome.usage), indent=2))
     else:
         load_view.show(outcome.measurements, shape, outcome.usage, console())
+    if outcome.unstored:
+        raise InputError(outcome.unstored)
     if out and not outcome.failure:
-        print(f"Stored. For the report: servemark report {out}", file=sys.stderr)
+        print(f"Stored. For the report: servemark report {shlex.quote(str(out))}", file=sys.stderr)
     if outcome.interrupted:
         raise Exit(130)
     if outcome.failure:

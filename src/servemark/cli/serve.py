@@ -1,4 +1,4 @@
-"""`serve` and `stacks`."""
+"""`serve`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -38,7 +38,7 @@ def serve(
     """Start one stack and keep it running. Ctrl-C or SIGTERM stops it gracefully."""
     from servemark.experiment import deployments
     from servemark.models import open_model
-    from servemark.runner.serve import serve as serve_forever
+    from servemark.runner import foreground
 
     opened = open_model(model, data, requirements or ())
     options = {
@@ -54,18 +54,4 @@ def serve(
         "cache": cache,
     }
     deployment, protocols = deployments.single(options, opened)
-    serve_forever(deployment, opened, protocols, (host, port), pinned=cores is not None)
-
-
-def stacks() -> None:
-    """Show which stacks can run here, and what the others lack."""
-    from servemark.report.console import console, show_table
-    from servemark.runner.serve import status
-    from servemark.stacks import STACKS
-
-    rows = [
-        [stack.name, ", ".join(stack.runtimes), ", ".join(stack.protocols), status(stack)]
-        for stack in STACKS.values()
-        if stack.runtimes
-    ]
-    show_table(console(), "Stacks", ["Stack", "Runtimes", "Protocols", "Status"], rows)
+    foreground.serve(deployment, opened, protocols, (host, port), pinned=cores is not None)

@@ -19,6 +19,8 @@ REQUESTS = 10**12
 SECONDS = 24 * 3600
 BATCH = 100_000
 INPUTS = 1_000_000
+LARGEST_VALUE = 1e150
+"""In data and in centroids. Beyond it, a square overflows."""
 
 
 def within(name: str, value: float, least: float, most: float) -> None:

@@ -20,6 +20,13 @@ def usable_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def cpu_allowance() -> int:
+    """How many CPUs may be busy at once. In a container, a quota can make it fewer than it sees."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
 def describe() -> Machine:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
@@ -33,4 +40,5 @@ def describe() -> Machine:
             **{package: metadata.version(package) for package in _PACKAGES},
             "linfa-clustering": _native.LINFA_VERSION,
         },
+        cpu_quota=allowed if (allowed := cpu_allowance()) < len(usable_cpus()) else None,
     )

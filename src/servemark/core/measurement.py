@@ -19,6 +19,10 @@ class Failure:
     message: str
     count: int
 
+    @property
+    def cause(self) -> str:
+        return f"{self.code}: {self.message}"
+
 
 @dataclass(frozen=True)
 class Second:

@@ -9,6 +9,8 @@ from servemark.core.records import Objective
 
 DOUBT = 0.01
 """MLPerf's rule: a server that just misses the objective may pass at most this often."""
+RESOLUTION = 1.05
+"""A search ends when a passing and a failing rate are this close, so closer capacities tie."""
 
 
 def parse_slo(text: str, error_budget: str | float = Objective.error_budget) -> Objective:

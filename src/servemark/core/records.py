@@ -13,6 +13,8 @@ Status = Literal["ok", "failed", "skipped"]
 Arrivals = Literal["constant", "poisson"]
 Study = Literal["load", "clients", "cold-start", "repeats", "capacity"]
 
+DEFAULT_CONCURRENCY = 64
+
 
 @dataclass(frozen=True)
 class Load:
@@ -56,6 +58,7 @@ class Deployment:
     command: tuple[str, ...] = ()
     url: str | None = None
     model_name: str = "model"
+    """What the model is called on the server."""
     pid: int | None = field(default=None, compare=False)
     prometheus: str | None = None
     """With `pid`: where to read the CPU and memory of a server that we did not start."""
@@ -140,6 +143,8 @@ class Machine:
     memory_bytes: int
     system: str
     versions: dict[str, str]
+    cpu_quota: int | None = None
+    """How many of the cores a container may keep busy, rounded up, if not all."""
 
 
 class Usage(NamedTuple):

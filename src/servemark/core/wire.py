@@ -1,7 +1,7 @@
 """Where requests go and what they hold, as bytes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, urlsplit
@@ -57,6 +57,11 @@ class Endpoint:
         """Without the query, which often holds a key."""
         secure = "s" if self.tls else ""
         return f"{self.transport}{secure}://{self.address}{self.path.partition('?')[0]}"
+
+    def at(self, path: str) -> "Endpoint":
+        """A route on this server. Its own path stays as a prefix, and its query at the end."""
+        prefix, mark, query = self.path.partition("?")
+        return replace(self, path=prefix.rstrip("/") + path + mark + query)
 
 
 def parse_url(url: str, tls: Tls | None = None) -> Endpoint:

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from servemark.core.errors import InputError
+from servemark.core.limits import LARGEST_VALUE
 from servemark.core.tensors import Array, Tensors, TensorSpec
 from servemark.data import pictures
 from servemark.data.binary import check_unpacked
 from servemark.data.source import Source
-from servemark.data.table import LARGEST_VALUE, Table
+from servemark.data.table import Table
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from servemark.core.errors import InputError
+from servemark.core.limits import LARGEST_VALUE
 from servemark.core.tensors import Array
 
 _SHAPES = '[{"features": [...]}, ...] or [{"observations": [{"features": [...]}, ...]}, ...]'
@@ -41,7 +42,7 @@ def parse(path: Path, document: Any) -> tuple[Array, tuple[int, ...]]:
                 f"{len(rows[0] or ())}. Give them all the same number."
             )
         for value in row:
-            if type(value) not in (int, float) or not abs(value) < 1e150:
+            if type(value) not in (int, float) or not abs(value) <= LARGEST_VALUE:
                 raise InputError(
                     f"{path}: observation {number} holds {value!r:.40}. Use finite numbers."
                 )

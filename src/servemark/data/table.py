@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from servemark.core.errors import InputError, unknown
+from servemark.core.limits import LARGEST_VALUE
 from servemark.core.tensors import Array
 from servemark.data import notation
 
-LARGEST_VALUE = 1e150
-"""Beyond this, a square overflows."""
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
 
 

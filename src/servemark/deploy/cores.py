@@ -3,10 +3,10 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from servemark.core.machine import usable_cpus
+from servemark.core.machine import cpu_allowance, usable_cpus
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,12 @@ class Placement:
     server: tuple[int, ...] = ()
     generator: tuple[int, ...] = ()
     apart: bool = False
-    """Whether the two are on different physical cores."""
+    """Whether the two are on different physical cores, and a quota lets both be busy at once."""
 
 
 def shortage(cores: int) -> str | None:
     """Why this machine cannot give a server so many cores."""
-    have = len(usable_cpus())
+    have = cpu_allowance()
     if cores == 1 or cores < have:
         return None
     return f"needs {cores} cores and one more for the generator, but this machine gives {have}"
@@ -31,7 +31,8 @@ def place(cores: int) -> Placement:
     cpus = usable_cpus()
     if not hasattr(os, "sched_setaffinity") or len(cpus) <= cores:
         return Placement()
-    return divide({cpu: _physical_core(cpu) for cpu in cpus}, cores)
+    placement = divide({cpu: _physical_core(cpu) for cpu in cpus}, cores)
+    return placement if cpu_allowance() > cores else replace(placement, apart=False)
 
 
 def divide(physical: dict[int, str], cores: int) -> Placement:

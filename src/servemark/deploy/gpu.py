@@ -1,8 +1,8 @@
 """Reads an NVIDIA GPU's counters through NVML. They cover the whole device, not one process."""
 
-import contextlib
 import os
 from collections.abc import Callable
+from typing import Any
 
 from servemark.core.errors import InputError
 from servemark.core.records import Usage
@@ -29,14 +29,21 @@ def reader() -> Callable[[Usage], Usage]:
             "Check nvidia-smi, or leave device out."
         ) from None
 
+    def read(counter: Callable[[Any], Any]) -> Any:
+        """Older cards have no energy counter, and a card divided by MIG no utilisation."""
+        try:
+            return counter(device)
+        except pynvml.NVMLError:
+            return None
+
     def add(usage: Usage) -> Usage:
-        # Older cards have no energy counter, and a MIG slice no utilisation.
-        with contextlib.suppress(pynvml.NVMLError):
-            usage = usage._replace(gpu_bytes=pynvml.nvmlDeviceGetMemoryInfo(device).used)
-            usage = usage._replace(gpu_percent=pynvml.nvmlDeviceGetUtilizationRates(device).gpu)
-            usage = usage._replace(
-                gpu_joules=pynvml.nvmlDeviceGetTotalEnergyConsumption(device) / 1000
-            )
-        return usage
+        memory = read(pynvml.nvmlDeviceGetMemoryInfo)
+        busy = read(pynvml.nvmlDeviceGetUtilizationRates)
+        millijoules = read(pynvml.nvmlDeviceGetTotalEnergyConsumption)
+        return usage._replace(
+            gpu_bytes=memory and memory.used,
+            gpu_percent=busy and busy.gpu,
+            gpu_joules=millijoules and millijoules / 1000,
+        )
 
     return add

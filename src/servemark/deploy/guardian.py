@@ -9,6 +9,7 @@ and also when servemark dies, even by SIGKILL. The guardian then ends the server
 import contextlib
 import ctypes
 import os
+import resource
 import select
 import signal
 import subprocess
@@ -18,11 +19,21 @@ import time
 import psutil
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_OPEN_FILES = 1 << 17
 
 
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _allow_files() -> None:
+    """Under the usual soft limit of 1,024, a server would fail a load that it can take."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(ValueError, OSError):  # macOS has a lower cap of its own.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _descendants() -> list[psutil.Process]:
@@ -51,6 +62,7 @@ def _end_tree(group: int, grace_s: float) -> None:
 def main(grace: str, cpus: str, *command: str) -> int:
     # Orphans are handed to us instead of to init, so a launcher cannot leave children behind.
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    _allow_files()
     if cpus:
         os.sched_setaffinity(0, map(int, cpus.split(",")))
     woken, waker = os.pipe()

@@ -18,6 +18,7 @@ from servemark.stacks import STACKS
 from servemark.stacks.recipe import ARTIFACT_FORMATS
 
 _AXES = ("cores", "workers", "threads", "replicas", "max_batch", "cache")
+_OF_ENDPOINTS = ("pid", "prometheus", "headers", "cacert", "cert", "key", "insecure")
 
 
 def mistake(spec: DeploymentSpec) -> tuple[str, str] | None:
@@ -26,8 +27,9 @@ def mistake(spec: DeploymentSpec) -> tuple[str, str] | None:
     for key, owner in (("command", "command"), ("url", "endpoint")):
         if bool(getattr(spec, key)) != (spec.stack == owner):
             return key, f'this key goes with stack = "{owner}", which requires it.'
-    if (spec.pid or spec.prometheus) and not spec.url:
-        return "pid" if spec.pid else "prometheus", 'this key goes with stack = "endpoint".'
+    for key in _OF_ENDPOINTS:
+        if getattr(spec, key) and not spec.url:
+            return key, 'this key goes with stack = "endpoint".'
     if any("?" in url for url in (spec.url or "", spec.prometheus or "")):
         return "url", "it is stored with the results, so it may hold no query."
     if not stack.runtimes and not spec.protocol:

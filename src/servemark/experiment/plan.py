@@ -11,10 +11,11 @@ from typing import Any
 from servemark.core import limits
 from servemark.core.errors import InputError
 from servemark.core.objective import parse_slo
-from servemark.core.records import Experiment, Setup, Sizing
+from servemark.core.records import Deployment, Experiment, Setup, Sizing
+from servemark.core.wire import Endpoint, Tls
 from servemark.data import read_dataset
-from servemark.experiment import deployments, setups
-from servemark.experiment.reader import read_spec
+from servemark.experiment import access, deployments, setups
+from servemark.experiment.reader import Source, read_spec
 from servemark.experiment.setups import Payload
 from servemark.experiment.spec import Spec
 from servemark.experiment.training import training_s, training_setups
@@ -25,6 +26,7 @@ from servemark.stacks import obstacle
 # Rough costs, for the estimate of a run's duration only.
 _START_S = {"torchserve": 12.0, "mlserver": 12.0, "triton": 5.0, "tonic": 0.5, "endpoint": 0.0}
 _OTHER_START_S, _AROUND_TRIAL_S, _REQUEST_S, _PROBES = 2.5, 0.25, 0.003, 10
+_MODEL_SUFFIXES = (".json", ".onnx", ".joblib", ".py", ".pt")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Plan:
     experiment: Experiment
     payloads: Mapping[str, Payload]
     skipped: Mapping[Setup, str]
+    endpoints: Mapping[str, Endpoint]
+    """The servers that are already running, by the name of their deployment."""
 
     @cached_property
     def servers(self) -> list[list[Setup]]:
@@ -78,6 +82,9 @@ class Plan:
                 load_s *= _PROBES if setup.study == "capacity" else 1
                 costs[setup] = start_s + load.warmup_s + load_s + _AROUND_TRIAL_S
         return costs
+
+    def tls(self, deployment: Deployment) -> Tls | None:
+        return running.tls if (running := self.endpoints.get(deployment.name)) else None
 
     @property
     def expected_s(self) -> float:
@@ -132,19 +139,29 @@ def make_plan(name: str | None, options: Options) -> Plan:
         (*model_options, *(("--data", str(data_file)) if data_file else ())),
     )
     reasons = {setup: setups.skip_reason(setup, payloads[setup.payload].model) for setup in serving}
-    return Plan(experiment, payloads, {setup: why for setup, why in reasons.items() if why})
+    skipped = {setup: why for setup, why in reasons.items() if why}
+    return Plan(experiment, payloads, skipped, _endpoints(spec, source, model, serving))
+
+
+def _endpoints(
+    spec: Spec, source: Source, model: Model, serving: Sequence[Setup]
+) -> dict[str, Endpoint]:
+    wanted, found = {setup.deployment for setup in serving if setup.deployment.url}, {}
+    for index, table in enumerate(spec.deployment):
+        for deployment in wanted.intersection(
+            deployments.expand(table, model) if table.url else ()
+        ):
+            try:
+                found[deployment.name] = access.endpoint_of(table, source.path.parent)
+            except InputError as error:
+                raise source.error(["deployment", index], str(error)) from None
+    return found
 
 
 def _beside(folder: Path, name: str) -> str:
     """A file that an experiment names is beside it. Any other name stays as it is."""
     path = name.rpartition(":")[0] or name
-    is_file = (folder / path).exists() or Path(path).suffix in (
-        ".json",
-        ".onnx",
-        ".joblib",
-        ".py",
-        ".pt",
-    )
+    is_file = (folder / path).exists() or Path(path).suffix in _MODEL_SUFFIXES
     return str(folder / name) if is_file and name not in BUILT_IN else name
 
 

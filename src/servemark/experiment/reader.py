@@ -21,7 +21,7 @@ from servemark.experiment.spec import (
     ObjectiveSpec,
     Spec,
 )
-from servemark.experiment.training import TrainingSpec
+from servemark.experiment.training_spec import TrainingSpec
 
 BUILT_IN = {path.stem: path for path in Path(__file__).with_name("builtin").glob("*.toml")}
 _TABLES: dict[str, type[Table]] = {

@@ -9,7 +9,7 @@ from typing import Any
 
 from servemark.core import limits
 from servemark.core.errors import InputError, choose
-from servemark.core.records import Deployment, Load, Setup
+from servemark.core.records import DEFAULT_CONCURRENCY, Deployment, Load, Setup
 from servemark.core.tensors import row_bytes
 from servemark.data import Dataset
 from servemark.deploy import cores
@@ -19,7 +19,6 @@ from servemark.models.model import Model
 from servemark.protocols import PROTOCOLS
 from servemark.stacks import STACKS
 
-DEFAULT_CONCURRENCY = 64
 MAX_GENERATOR_THREADS = 4
 CONNECTIONS_PER_WORKER = 16
 COLD_START_REQUESTS = 300

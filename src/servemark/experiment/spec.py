@@ -20,7 +20,7 @@ from servemark.experiment.fields import (
     Threads,
     one_of,
 )
-from servemark.experiment.training import TrainingSpec
+from servemark.experiment.training_spec import TrainingSpec
 from servemark.protocols import PROTOCOLS
 from servemark.stacks import STACKS
 
@@ -59,6 +59,11 @@ class DeploymentSpec(Table):
     model_name: Name | None = None
     pid: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     prometheus: str | None = None
+    headers: dict[str, str] = {}
+    cacert: str | None = None
+    cert: str | None = None
+    key: str | None = None
+    insecure: bool = False
     startup_timeout: Positive = 120.0
 
 

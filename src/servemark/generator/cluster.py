@@ -14,7 +14,7 @@ from typing import Any
 from servemark.core.errors import InputError, ServemarkError
 from servemark.core.measurement import Measurement
 from servemark.core.wire import Request
-from servemark.generator import engine, failures, plan, remote, tally
+from servemark.generator import engine, plan, remote, tally
 from servemark.generator.engine import Generate, Watcher
 from servemark.generator.plan import Job
 from servemark.generator.tally import Judge
@@ -186,7 +186,6 @@ class Cluster:
     def _follow(
         self, job: Job, alive: list[str], watch: Watcher | None
     ) -> tuple[list[str], str | None]:
-        secrets = failures.secrets_of(job.endpoints, job.requests)
         while True:
             time.sleep(POLL_EVERY_S)
             answers = self._each(remote.status, self._keyed(alive))
@@ -196,11 +195,7 @@ class Cluster:
                 return alive, None
             elapsed = [s["elapsed_ns"] for s in states.values() if s["elapsed_ns"] is not None]
             lanes = [lane for state in states.values() for lane in state["lanes"]]
-            if (
-                watch
-                and elapsed
-                and (stopped := watch(engine.live(job, max(elapsed), lanes, secrets)))
-            ):
+            if watch and elapsed and (stopped := watch(engine.live(job, max(elapsed), lanes))):
                 return alive, stopped
 
 

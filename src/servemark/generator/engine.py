@@ -13,8 +13,6 @@ from servemark.core import histogram
 from servemark.core.errors import InputError
 from servemark.core.histogram import Histogram
 from servemark.core.measurement import Failure, Measurement, merge, merge_failures
-from servemark.core.records import Load
-from servemark.core.wire import Endpoint, Request
 from servemark.generator import failures, tally
 from servemark.generator.plan import Job, UnreachableError, engine_plan
 from servemark.generator.tally import Judge, Raw
@@ -52,42 +50,37 @@ def measure(
     job: Job, judge: Judge | None = None, watch: Watcher | None = None
 ) -> tuple[Measurement, ...]:
     """One measurement per endpoint."""
-    plan, secrets = (
-        engine_plan(job, judge is not None),
-        failures.secrets_of(job.endpoints, job.requests),
-    )
+    plan = engine_plan(job, judge is not None)
     run, stopped, pause_s = start(plan), None, 0.001
     try:
         while not run.finished() and not stopped:
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, WATCH_EVERY_S)
             if watch and (elapsed_ns := run.elapsed_ns()) is not None:
-                stopped = watch(live(job, elapsed_ns, run.progress(), secrets))
+                stopped = watch(live(job, elapsed_ns, run.progress()))
     finally:
         run.stop()
-    tallies = finish(run, job.endpoints, secrets)
+    tallies = finish(run, job)
     window_s = tally.window_s(job, tallies, stopped is not None)
     parts = by_endpoint(job, plan["lanes"], tallies, window_s, judge)
     return tuple(replace(part, incomplete=stopped) for part in parts)
 
 
 def start(plan: Mapping[str, Any]) -> _native.Run:
-    _allow_files(sum(lane["connections"] + lane["spare_connections"] for lane in plan["lanes"]))
+    allow_files(sum(lane["connections"] + lane["spare_connections"] for lane in plan["lanes"]))
     try:
         return _native.Run(plan)
     except ValueError as error:
         raise InputError(f"{error}.") from None
 
 
-def finish(
-    run: _native.Run, endpoints: Sequence[Endpoint], secrets: Sequence[str]
-) -> list[dict[str, Any]]:
+def finish(run: _native.Run, job: Job) -> list[dict[str, Any]]:
     try:
         return run.join()
     except ConnectionError as error:
         target, (code, message) = error.args
-        cause = failures.classify(code, message, 1, secrets)
-        raise UnreachableError(endpoints[target].url, cause.kind, cause.message) from None
+        cause = failures.classify(code, message, 1, job.secrets)
+        raise UnreachableError(job.endpoints[target].url, cause.kind, cause.message) from None
 
 
 def by_endpoint(
@@ -101,7 +94,7 @@ def by_endpoint(
     return [merge(same) for same in parts.values()]
 
 
-def live(job: Job, elapsed_ns: int, lanes: Sequence[Raw], secrets: Sequence[str]) -> Live:
+def live(job: Job, elapsed_ns: int, lanes: Sequence[Raw]) -> Live:
     seconds = [lane["last_second"] for lane in lanes if lane["last_second"]]
     whole = max((second["index"] + 1 for second in seconds), default=0)
     latest = (second["latency"] for second in seconds if second["index"] + 1 == whole)
@@ -111,13 +104,13 @@ def live(job: Job, elapsed_ns: int, lanes: Sequence[Raw], secrets: Sequence[str]
         replied=sum(lane["counts"]["replied"] for lane in lanes),
         unsent=sum(lane["counts"]["unsent"] for lane in lanes),
         in_flight=sum(lane["in_flight"] for lane in lanes),
-        failures=merge_failures(f for lane in lanes for f in tally.failures_of(lane, secrets)),
+        failures=merge_failures(f for lane in lanes for f in tally.failures_of(lane, job.secrets)),
         last_second=histogram.merge(Histogram(**packed) for packed in latest),
         whole_seconds=whole,
     )
 
 
-def _allow_files(connections: int) -> None:
+def allow_files(connections: int) -> None:
     """Running out of descriptors mid-run would be our error, counted against the server."""
     needed = connections + SPARE_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -130,11 +123,3 @@ def _allow_files(connections: int) -> None:
         f"{connections:,} connections need {needed:,} open files, but the limit is {hard:,}. "
         "Raise it with ulimit -Hn, or use fewer connections."
     )
-
-
-def call(endpoint: Endpoint, request: Request, timeout_s: float) -> bytes | Failure:
-    """One request on its own connection."""
-    replies: list[bytes] = []
-    job = Job([endpoint], [request], Load(1, requests=1, timeout_s=timeout_s))
-    [seen] = measure(job, lambda _, body: replies.append(body))
-    return replies[0] if replies else seen.failures[0]

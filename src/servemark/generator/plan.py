@@ -4,12 +4,14 @@ import math
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from servemark.core import limits
 from servemark.core.errors import InputError, ServemarkError
 from servemark.core.records import Load
 from servemark.core.wire import TOKEN, Endpoint, Headers, Request, Transport
+from servemark.generator.redaction import secrets_of
 
 GRPC_CONNECTIONS = 4
 """With a single connection, client and server take turns instead of working at the same time."""
@@ -51,6 +53,10 @@ class Job:
     max_reply_bytes: int = limits.MESSAGE_BYTES
     kept_reply_bytes: int = 64 * limits.MIB
     """How much of each reply a judge gets to see."""
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        return secrets_of(self.endpoints, self.requests)
 
 
 def check(load: Load) -> None:
@@ -135,7 +141,7 @@ def engine_plan(job: Job, judged: bool) -> dict[str, Any]:
     overridden = {name.lower() for endpoint in job.endpoints for name, _ in endpoint.headers}
     requests = [
         {
-            "headers": _headers(
+            "headers": checked_headers(
                 tuple(h for h in request.headers if h[0].lower() not in overridden), transport
             ),
             "body": request.body,
@@ -164,7 +170,7 @@ def _ns(seconds: float) -> int:
     return round(seconds * 1e9)
 
 
-def _headers(headers: Headers, transport: Transport) -> list[tuple[str, str]]:
+def checked_headers(headers: Headers, transport: Transport) -> list[tuple[str, str]]:
     for name, value in headers:
         if not TOKEN.fullmatch(name):
             raise InputError(f"{name!r} is not a valid header name. Write 'Name: value'.")
@@ -177,7 +183,7 @@ def _headers(headers: Headers, transport: Transport) -> list[tuple[str, str]]:
 
 
 def _target(endpoint: Endpoint) -> dict[str, Any]:
-    headers, tls = _headers(endpoint.headers, endpoint.transport), endpoint.tls
+    headers, tls = checked_headers(endpoint.headers, endpoint.transport), endpoint.tls
     if not TOKEN.fullmatch(endpoint.method):
         raise InputError(f"{endpoint.method!r} is not an HTTP method. Use GET, POST or PUT.")
     if tls and (tls.cert_file is None) != (tls.key_file is None):

@@ -12,7 +12,7 @@ from typing import Any
 
 from servemark import _native
 from servemark.core.wire import Request
-from servemark.generator import engine, failures
+from servemark.generator import engine
 from servemark.generator.plan import Job, engine_plan
 
 ABANDONED_AFTER_S = 30.0
@@ -79,7 +79,7 @@ def finish(key: str) -> list[dict[str, Any]]:
     run, job = _run(key), _sessions[key].job
     assert job is not None
     run.stop()
-    return engine.finish(run, job.endpoints, failures.secrets_of(job.endpoints, job.requests))
+    return engine.finish(run, job)
 
 
 def close(key: str) -> None:

@@ -7,6 +7,7 @@ from servemark.core.histogram import Histogram
 from servemark.core.measurement import Failure, Measurement, Sample, Second, merge_failures
 from servemark.generator import failures
 from servemark.generator.plan import Job
+from servemark.generator.redaction import printable
 
 Judge = Callable[[int, bytes], str | None]
 """Given a request's index and a reply to it, says what is wrong with the reply, if anything."""
@@ -35,14 +36,14 @@ def window_s(job: Job, tallies: Sequence[Raw], stopped: bool) -> float:
 def measurement(
     job: Job, lane: Raw, tally: Raw, window_s: float, lanes_on_thread: int, judge: Judge | None
 ) -> Measurement:
-    counts, secrets = tally["counts"], failures.secrets_of(job.endpoints, job.requests)
+    counts, secrets = tally["counts"], job.secrets
     verified = wrong = wrong_in_window = 0
     example = None
     for request, body, seen in tally["replies"]:
         if judge and (fault := judge(request, body)):
             wrong += seen["measured"]
             wrong_in_window += seen["in_window"]
-            example = example or failures.printable(f"request {request}: {fault}", secrets)
+            example = example or printable(f"request {request}: {fault}", secrets)
         else:
             verified += seen["measured"]
     return Measurement(

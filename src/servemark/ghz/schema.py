@@ -12,8 +12,8 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, Serv
 from servemark.core import files, limits, protos
 from servemark.core.errors import InputError, ServemarkError, unknown
 from servemark.core.wire import Endpoint, Request
-from servemark.generator.engine import call
-from servemark.generator.failures import printable
+from servemark.generator.redaction import printable
+from servemark.generator.single import call
 
 REFLECTION_TIMEOUT_S = 10.0
 MOST_FILES = 1000
@@ -54,7 +54,7 @@ def _reflect(server: Endpoint, **question: Any) -> Any:
         if reply.code == "gRPC NOT_FOUND":
             return ServerReflectionResponse()
         if reply.kind != "not-found":
-            raise ServemarkError(f"reflection failed with {reply.code}: {reply.message}.")
+            raise ServemarkError(f"reflection failed with {reply.cause}.")
     raise InputError(f"{server.address} does not offer reflection. Give --proto or --protoset.")
 
 

@@ -17,7 +17,3 @@ def nearest(points: Array, centroids: Array) -> tuple[Array, Array]:
         labels[start : start + step] = block.argmin(axis=1)
         squared[start : start + step] = block.min(axis=1)
     return labels, squared
-
-
-def inertia(points: Array, centroids: Array) -> float:
-    return float(nearest(points, centroids)[1].sum())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from servemark.core import files
+from servemark.core import files, limits
 from servemark.core.errors import InputError
 from servemark.core.tensors import Array
 from servemark.core.units import plural
@@ -56,10 +56,8 @@ def fit(model: KMeans, points: Array, names: Sequence[str], outputs: Outputs) ->
             f"--clusters is {model.n_clusters:,}, but the data has only "
             f"{plural(len(points), 'row')}. Ask for fewer clusters."
         )
-    if float(max(points.max(), -points.min())) > model_file.LARGEST_VALUE:
-        raise InputError(
-            f"the data holds values beyond {model_file.LARGEST_VALUE:g}. Scale it down."
-        )
+    if float(max(points.max(), -points.min())) > limits.LARGEST_VALUE:
+        raise InputError(f"the data holds values beyond {limits.LARGEST_VALUE:g}. Scale it down.")
     # Its one warning, of empty clusters, is put in the command's own words below.
     with warnings.catch_warnings(action="ignore"):
         labels = model.fit(points).labels_

@@ -8,12 +8,11 @@ import numpy as np
 
 from servemark.core import files
 from servemark.core.errors import InputError
+from servemark.core.limits import LARGEST_VALUE
 from servemark.core.tensors import Array
 
 FORMAT = "servemark-kmeans"
 VERSION = 1
-LARGEST_VALUE = 1e150
-"""Beyond this, squared distances overflow."""
 
 
 def write(path: Path, centroids: Array) -> None:

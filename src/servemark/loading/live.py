@@ -27,7 +27,7 @@ class _Display:
             if (failure.kind, failure.code) not in self._announced:
                 self._announced.add((failure.kind, failure.code))
                 self.clear()
-                line = f"at {live.elapsed_s:.1f} s, {failure.code}: {failure.message}"
+                line = f"at {live.elapsed_s:.1f} s, {failure.cause}"
                 self._console.print(line, style="yellow", soft_wrap=True)
         if self._console.is_terminal and time.monotonic() - self._drawn_at > REDRAW_EVERY_S:
             self._drawn_at = time.monotonic()

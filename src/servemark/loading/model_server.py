@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from servemark.core import limits
 from servemark.core.errors import InputError, choose
+from servemark.core.records import Deployment
 from servemark.core.wire import Endpoint
 from servemark.data import read_dataset, read_matrix
 from servemark.kmeans import blobs
 from servemark.loading.target import Prepared, Target
 from servemark.models import from_signature, kmeans, open_model
 from servemark.protocols import PROTOCOLS
-from servemark.runner import hosting, workload
+from servemark.runner import asking, workload
 
 INPUTS = 1000
 
@@ -22,11 +23,11 @@ def prepare(target: Target, endpoints: Sequence[Endpoint]) -> Prepared:
         raise InputError(
             f"{protocol.name} needs a {protocol.transport}:// or {protocol.transport}s:// URL."
         )
-    name = target.model_name or hosting.MODEL_NAME
+    name = target.model_name or Deployment.model_name
     if target.model:
         model = open_model(target.model, target.data)
     elif protocol.read_signature:
-        model = from_signature(name, protocol.read_signature(endpoints[0], name))
+        model = from_signature(name, asking.signature(endpoints[0], protocol, name))
     elif protocol.name == "clustering-grpc":
         # Only the number of features is unknown, and these centroids never judge a reply.
         width = read_matrix(target.data)[0].shape[1] if target.data else 2

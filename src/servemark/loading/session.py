@@ -1,26 +1,15 @@
-"""Runs a load, or a capacity search, against prepared requests, and stores it if asked."""
+"""Runs a load, or a capacity search, against prepared requests."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from servemark.core.errors import InputError
 from servemark.core.measurement import Measurement, merge, merge_by
-from servemark.core.records import (
-    Capacity,
-    Deployment,
-    Experiment,
-    Load,
-    Objective,
-    Probe,
-    Setup,
-    Trial,
-    Usage,
-)
+from servemark.core.records import Capacity, Load, Objective, Probe, Status, Trial, Usage
 from servemark.generator import cluster
 from servemark.generator.engine import INTERRUPTED, Live, Watcher
 from servemark.loading.live import watching
+from servemark.loading.recording import recording, setup_of
 from servemark.loading.target import Prepared
 from servemark.runner import capacity, usage
 
@@ -31,6 +20,8 @@ class Outcome:
     failure: str | None
     """Why the run counts as failed."""
     usage: tuple[Usage, ...] = ()
+    unstored: str | None = None
+    """Why it could not be stored."""
 
     @property
     def interrupted(self) -> bool:
@@ -49,7 +40,7 @@ def verdict(parts: tuple[Measurement, ...]) -> str | None:
             return seen.incomplete
     for seen in (merge(parts), *(part for part in merge_by("url", parts).values() if part.sent)):
         if not seen.ok:
-            cause = "".join(f"; {f.code}: {f.message}" for f in seen.failures[:1])
+            cause = "".join(f"; {f.cause}" for f in seen.failures[:1])
             return f"no request to {seen.url} succeeded{cause}"
     return None
 
@@ -62,22 +53,22 @@ def run_load(
     sampler: usage.Sampler | None,
     quiet: bool,
 ) -> Outcome:
-    recorder = usage.Recorder(sampler)
-    with cluster.generator(scheduler) as generate, _storing(prepared, load, None, out) as save:
+    recorder, setup = usage.Recorder(sampler), setup_of(prepared, load, "load")
+    with cluster.generator(scheduler) as generate, recording(out, prepared, setup) as save:
         with watching(load, quiet) as show:
 
             def watch(live: Live) -> str | None:
                 recorder.note(live.elapsed_s)
                 return show(live) if show else None
 
-            parts = generate(prepared.job(load), prepared.judge, watch)
-        outcome = Outcome(parts, verdict(parts), tuple(recorder.samples))
-        try:
-            if not (outcome.interrupted and outcome.failure):
-                save(outcome, None)
-        except InputError as error:  # The figures are still worth printing.
-            return replace(outcome, failure=str(error))
-    return outcome
+            parts = generate(prepared.job(load), prepared.judge, watch if sampler or show else None)
+        failure, used = verdict(parts), tuple(recorder.samples)
+        outcome = Outcome(parts, failure, used)
+        if outcome.interrupted and failure:
+            return outcome
+        status: Status = "failed" if failure else "ok"
+        trial = Trial(setup, 0, status, failure, measurements=parts, usage=used)
+        return replace(outcome, unstored=save(trial))
 
 
 def find_capacity(
@@ -87,10 +78,12 @@ def find_capacity(
     out: Path | None,
     scheduler: str | None,
     tell: Callable[[Probe], None],
-) -> Capacity:
+) -> tuple[Capacity, str | None]:
+    """The capacity, and why it could not be stored."""
     base = replace(base, concurrency=None, arrivals="poisson")
     last: tuple[Measurement, ...] = ()
-    with cluster.generator(scheduler) as generate, _storing(prepared, base, goal, out) as save:
+    setup = setup_of(prepared, base, "capacity")
+    with cluster.generator(scheduler) as generate, recording(out, prepared, setup, goal) as save:
 
         def apply(load: Load, watch: Watcher | None) -> Measurement:
             nonlocal last
@@ -98,55 +91,5 @@ def find_capacity(
             return merge(last)
 
         found = capacity.Search(apply, len(prepared.endpoints), base, goal, tell).run()
-        save(Outcome(last if found.rps else (), None), found)
-    return found
-
-
-@contextlib.contextmanager
-def _storing(
-    prepared: Prepared, load: Load, goal: Objective | None, out: Path | None
-) -> Iterator[Callable[[Outcome, Capacity | None], None]]:
-    """The folder is claimed before the load, so that a refusal wastes no run.
-    The same load into the same folder is one more repetition."""
-    if out is None:
-        yield lambda *_: None
-        return
-    from servemark import store
-    from servemark.core import machine
-
-    urls = " ".join(endpoint.url for endpoint in prepared.endpoints)
-    deployment = Deployment(urls, "endpoint", "unknown", url=urls)
-    setup = Setup(
-        deployment,
-        prepared.protocol,
-        "tensor",
-        prepared.batch,
-        load,
-        "capacity" if goal else "load",
-    )
-    experiment = Experiment(
-        setup.study, "unknown", data_digest=prepared.digest, setups=(setup,), objective=goal
-    )
-    with store.writing(out, experiment, machine.describe(), reuse_empty=True) as writer:
-        repetition = len(store.read(out).trials)
-
-        def save(outcome: Outcome, found: Capacity | None) -> None:
-            settings = {
-                "connections": str(sum(part.connections for part in outcome.measurements)),
-                "generator threads": str(load.threads),
-                "header names": ", ".join(name for name, _ in prepared.endpoints[0].headers),
-            }
-            trial = Trial(
-                setup,
-                repetition,
-                "failed" if outcome.failure else "ok",
-                outcome.failure,
-                measurements=outcome.measurements,
-                distinct_inputs=len({request.body for request in prepared.requests}),
-                usage=outcome.usage,
-                capacity=found,
-                settings=settings,
-            )
-            writer.save(trial)
-
-        yield save
+        trial = Trial(setup, 0, "ok", measurements=last if found.rps else (), capacity=found)
+        return found, save(trial)

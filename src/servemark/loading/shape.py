@@ -2,10 +2,9 @@
 
 from servemark.core import units
 from servemark.core.errors import InputError, choose
-from servemark.core.records import Arrivals, Load
+from servemark.core.records import DEFAULT_CONCURRENCY, Arrivals, Load
 from servemark.generator import plan
 
-DEFAULT_CONCURRENCY = 64
 DEFAULT_DURATION_S = 10.0
 
 

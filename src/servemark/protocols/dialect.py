@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from servemark.core.tensors import Signature, Tensors
-from servemark.core.wire import Endpoint, Request, Transport
+from servemark.core.wire import Request, Transport
+
+Ask = Callable[[str, bytes], bytes]
+"""Sends a message to a path on a running server, and gives the reply. Over REST it is a GET."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,7 @@ class Protocol:
     """May raise anything on a malformed reply; `verify` reports that as a wrong answer."""
     unfit: Callable[[Signature], str | None] = lambda _: None
     """Why the protocol cannot carry a model with this signature."""
-    encoding: Literal["json", "binary"] = "binary"
-    read_signature: Callable[[Endpoint, str], Signature] | None = None
+    read_signature: Callable[[Ask, str], Signature] | None = None
     """Asks a running server about the model of this name."""
 
 

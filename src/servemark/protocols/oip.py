@@ -5,10 +5,10 @@ from typing import Any
 from urllib.parse import quote
 
 from servemark.core import protos
+from servemark.core.errors import ServemarkError
 from servemark.core.tensors import Signature, Tensors, TensorSpec
-from servemark.core.wire import Endpoint, Request
-from servemark.protocols import asking
-from servemark.protocols.dialect import BINARY, JSON, Protocol, Route
+from servemark.core.wire import Request
+from servemark.protocols.dialect import BINARY, JSON, Ask, Protocol, Route
 from servemark.servers import oip_wire
 
 REQUEST_ID = "1"
@@ -72,23 +72,21 @@ def _spec(tensor: Mapping[str, Any]) -> TensorSpec:
 
 def _signature(metadata: Mapping[str, Any]) -> Signature:
     if not metadata.get("inputs"):
-        raise asking.NoAnswerError("it declares no inputs")
+        raise ServemarkError("it declares no inputs")
     inputs, outputs = (tuple(map(_spec, metadata.get(key) or ())) for key in ("inputs", "outputs"))
     return Signature(inputs, outputs)
 
 
-def _signature_by_rest(server: Endpoint, name: str) -> Signature:
-    with asking.about_signature(server, name):
-        return _signature(asking.get_json(server, model_path(name)))
+def _signature_by_rest(ask: Ask, name: str) -> Signature:
+    return _signature(oip_wire.parse_json(ask(model_path(name), b"")))
 
 
-def _signature_by_grpc(server: Endpoint, name: str) -> Signature:
+def _signature_by_grpc(ask: Ask, name: str) -> Signature:
     from google.protobuf.json_format import MessageToDict
 
     request = _message("ModelMetadataRequest")(name=name).SerializeToString()
-    with asking.about_signature(server, name):
-        reply = asking.call(server, f"{_SERVICE}/ModelMetadata", request)
-        return _signature(MessageToDict(_message("ModelMetadataResponse").FromString(reply)))
+    reply = ask(f"{_SERVICE}/ModelMetadata", request)
+    return _signature(MessageToDict(_message("ModelMetadataResponse").FromString(reply)))
 
 
 DIALECTS = (
@@ -98,7 +96,6 @@ DIALECTS = (
         _infer_path,
         encode_json,
         decode_json,
-        encoding="json",
         read_signature=_signature_by_rest,
     ),
     Protocol(

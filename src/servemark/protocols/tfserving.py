@@ -11,10 +11,10 @@ import numpy as np
 import orjson
 
 from servemark.core import protos
+from servemark.core.errors import ServemarkError
 from servemark.core.tensors import Array, Signature, Tensors, TensorSpec, rows
-from servemark.core.wire import Endpoint, Request
-from servemark.protocols import asking
-from servemark.protocols.dialect import JSON, Protocol, Route
+from servemark.core.wire import Request
+from servemark.protocols.dialect import JSON, Ask, Protocol, Route
 from servemark.servers import oip_wire
 
 SIGNATURE = "serving_default"
@@ -134,27 +134,25 @@ def _spec(name: str, info: Mapping[str, Any]) -> TensorSpec:
 
 def _signature(packed: Mapping[str, Any]) -> Signature:
     if SIGNATURE not in packed["signature_def"]:
-        raise asking.NoAnswerError(f"it has no signature named {SIGNATURE}")
+        raise ServemarkError(f"it has no signature named {SIGNATURE}")
     sides = (packed["signature_def"][SIGNATURE][key] for key in ("inputs", "outputs"))
     return Signature(*(tuple(_spec(name, side[name]) for name in sorted(side)) for side in sides))
 
 
-def _signature_by_rest(server: Endpoint, name: str) -> Signature:
-    with asking.about_signature(server, name):
-        reply = asking.get_json(server, f"{_model_path(name)}/metadata")
-        return _signature(reply["metadata"]["signature_def"])
+def _signature_by_rest(ask: Ask, name: str) -> Signature:
+    reply = oip_wire.parse_json(ask(f"{_model_path(name)}/metadata", b""))
+    return _signature(reply["metadata"]["signature_def"])
 
 
-def _signature_by_grpc(server: Endpoint, name: str) -> Signature:
+def _signature_by_grpc(ask: Ask, name: str) -> Signature:
     from google.protobuf.json_format import MessageToDict
 
     request = _message("GetModelMetadataRequest")(
         model_spec={"name": name}, metadata_field=["signature_def"]
     )
-    with asking.about_signature(server, name):
-        reply = asking.call(server, f"{_SERVICE}/GetModelMetadata", request.SerializeToString())
-        packed = _message("GetModelMetadataResponse").FromString(reply).metadata["signature_def"]
-        return _signature(MessageToDict(packed.value, preserving_proto_field_name=True))
+    reply = ask(f"{_SERVICE}/GetModelMetadata", request.SerializeToString())
+    packed = _message("GetModelMetadataResponse").FromString(reply).metadata["signature_def"]
+    return _signature(MessageToDict(packed.value, preserving_proto_field_name=True))
 
 
 DIALECTS = (
@@ -165,7 +163,6 @@ DIALECTS = (
         _encode_json,
         _decode_json,
         _unfit_for_json,
-        "json",
         _signature_by_rest,
     ),
     Protocol(

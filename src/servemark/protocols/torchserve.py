@@ -38,7 +38,7 @@ def _decode_grpc(route: Route, body: bytes) -> Tensors:
 
 
 DIALECTS = (
-    Protocol("torchserve-json", "http", _path, oip.encode_json, oip.decode_json, encoding="json"),
+    Protocol("torchserve-json", "http", _path, oip.encode_json, oip.decode_json),
     Protocol("torchserve-binary", "http", _path, _encode_binary, oip.decode_binary),
     Protocol(
         "torchserve-grpc",

@@ -1,12 +1,8 @@
-"""For a terminal: a report's main tables and conclusion, and the plan of a run."""
-
-from collections.abc import Mapping
+"""For a terminal: a report's main tables and conclusion."""
 
 from rich.console import Console
 from rich.text import Text
 
-from servemark.core import units
-from servemark.core.records import Experiment, Setup
 from servemark.report.console import show_table
 from servemark.report.document import Document
 
@@ -22,50 +18,3 @@ def show(document: Document, console: Console) -> None:
     console.print(Text("\nConclusion", "bold"))
     for text in document.conclusion:
         console.print(Text(f"  {text}"), soft_wrap=True)
-
-
-def show_plan(
-    experiment: Experiment, skipped: Mapping[Setup, str], expected_s: float, console: Console
-) -> None:
-    if experiment.training:
-        columns = ["Implementation", "Task", "Data", "Until", ">Threads", ">Repeat"]
-        rows = [
-            [
-                s.implementation,
-                f"{s.shape}, {s.dtype}",
-                s.source,
-                s.stop,
-                str(s.threads),
-                str(experiment.training_repeat),
-            ]
-            for s in experiment.training
-        ]
-        show_table(console, "Training", columns, rows)
-    if experiment.setups:
-        columns = [
-            "Deployment",
-            "Protocol",
-            "Payload",
-            ">Batch",
-            "Load",
-            ">Duration",
-            ">Repeat",
-            "Skipped",
-        ]
-        rows = [
-            [
-                *(setup.deployment.name, setup.protocol, setup.payload, str(setup.batch)),
-                setup.label,
-                f"{setup.load.requests:,} requests"
-                if setup.load.requests
-                else units.duration(setup.load.duration_s or 0),
-                str(experiment.repeat),
-                skipped.get(setup, ""),
-            ]
-            for setup in experiment.setups
-        ]
-        show_table(console, "Serving", columns, rows)
-    trials = (len(experiment.setups) - len(skipped)) * experiment.repeat
-    fits = len(experiment.training) * experiment.training_repeat
-    counts = f"{units.plural(trials, 'trial')} and {units.plural(fits, 'training run')}"
-    console.print(f"\n{counts}. Expected duration: about {units.duration(round(expected_s))}.")

@@ -10,6 +10,7 @@ from servemark.analysis import flags
 from servemark.core import limits, objective
 from servemark.core.errors import ServemarkError
 from servemark.core.measurement import Measurement
+from servemark.core.objective import RESOLUTION
 from servemark.core.records import Capacity, Load, Objective, Probe
 from servemark.core.units import figure
 from servemark.generator.engine import Live, Watcher
@@ -17,8 +18,6 @@ from servemark.generator.engine import Live, Watcher
 Apply = Callable[[Load, Watcher | None], Measurement]
 """Puts one load on the server."""
 
-RESOLUTION = 1.05
-"""The search ends when a passing and a failing rate are this close."""
 FIRST_GUESS, STEP_UP, STEP_DOWN, LOWEST_SHARE = 0.8, 1.25, 2, 1 / 64
 SATURATING_CONCURRENCY = 64
 FEWEST_ALONE = 5

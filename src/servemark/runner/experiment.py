@@ -10,11 +10,13 @@ from servemark.analysis import recommendation
 from servemark.core import machine, units
 from servemark.core.errors import InputError, ServemarkError
 from servemark.core.records import Setup, Trial
-from servemark.deploy import gpu
 from servemark.experiment.plan import Plan
 from servemark.experiment.training import training_s
 from servemark.generator import cluster
-from servemark.runner import hosting, serving, training, usage
+from servemark.generator.engine import allow_files
+from servemark.generator.plan import connection_counts
+from servemark.protocols import PROTOCOLS
+from servemark.runner import provisioning, serving, training, usage
 from servemark.runner.progress import Progress
 from servemark.runner.supplies import Supplies
 
@@ -22,14 +24,17 @@ from servemark.runner.supplies import Supplies
 def _check(plan: Plan, scheduler: str | None) -> None:
     """Refuses what would otherwise fail halfway."""
     for deployment in {setup.deployment for setup in plan.trial_s}:
-        usage.of_running(deployment.pid, deployment.prometheus)
-        if deployment.device != "cpu" and not deployment.url:
-            gpu.reader()
+        usage.of_deployment(deployment, (), plan.tls(deployment))
         if scheduler and not deployment.url:
             raise InputError(
                 f"{deployment.name} would listen on this machine's loopback, which Dask workers "
                 'cannot reach. With --scheduler, every deployment must have stack = "endpoint".'
             )
+    for setup in () if scheduler else plan.trial_s:
+        transport = PROTOCOLS[setup.protocol].transport
+        # A search chooses its own connections as it goes.
+        if setup.study != "capacity":
+            allow_files(sum(connection_counts(setup.load, transport, setup.deployment.replicas)))
 
 
 def _install(plan: Plan, setups: Sequence[Setup], supplies: Supplies) -> Plan:
@@ -39,7 +44,7 @@ def _install(plan: Plan, setups: Sequence[Setup], supplies: Supplies) -> Plan:
         plan.payloads[form].model.prepare()
     for deployment, form in dict.fromkeys((setup.deployment, setup.payload) for setup in setups):
         try:
-            hosting.install(deployment, plan.payloads[form].model)
+            provisioning.install(deployment, plan.payloads[form].model)
             if not deployment.url:
                 supplies.artifacts[form].for_runtime(deployment.runtime)
         except ServemarkError as error:

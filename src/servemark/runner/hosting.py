@@ -2,7 +2,6 @@
 
 import contextlib
 import ipaddress
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,37 +11,21 @@ from pathlib import Path
 
 import psutil
 
-from servemark import environments
 from servemark.core.errors import ServemarkError
 from servemark.core.launch import Launch
 from servemark.core.records import Deployment
-from servemark.core.wire import Endpoint, Transport, parse_url
+from servemark.core.wire import Endpoint, Transport
 from servemark.deploy import supervisor
 from servemark.deploy.monitor import TreeMonitor
+from servemark.deploy.ports import free_ports
 from servemark.models import local
-from servemark.models.model import Model
-from servemark.protocols import PROTOCOLS, asking
-from servemark.stacks import STACKS, obstacle
-from servemark.stacks.recipe import ARTIFACT_FORMATS, Site, with_handlers
+from servemark.protocols import PROTOCOLS
+from servemark.runner import asking
+from servemark.runner.provisioning import Artifacts, install
+from servemark.stacks import STACKS
+from servemark.stacks.recipe import Site, with_handlers
 
-MODEL_NAME = Deployment.model_name
-"""What the model is called on a server, unless its deployment says otherwise."""
 LOOPBACK = "127.0.0.1"
-
-
-class Artifacts:
-    """Exports a model once per format."""
-
-    def __init__(self, model: Model, folder: Path) -> None:
-        self.model, self._folder = model, folder
-        self._written: dict[str, Path] = {}
-
-    def for_runtime(self, runtime: str) -> Path:
-        kind = ARTIFACT_FORMATS.get(runtime, next(iter(self.model.exports)))
-        if kind not in self._written:
-            (self._folder / kind).mkdir(parents=True, exist_ok=True)
-            self._written[kind] = self.model.exports[kind](self._folder / kind)
-        return self._written[kind]
 
 
 @dataclass(frozen=True)
@@ -78,35 +61,14 @@ class Hosted:
 
     def cache_counts(self) -> tuple[int, int] | None:
         """The response cache's hits and misses since launch, where the server reports them."""
-        ask, name = STACKS[self.deployment.stack].cache_counts, self.deployment.model_name
-        if not (ask and self.deployment.cache):
+        count, name = STACKS[self.deployment.stack].cache_counts, self.deployment.model_name
+        if not (count and self.deployment.cache):
             return None
         try:
-            counts = [ask(partial(asking.get_json, s), name) for s in self.endpoints["http"]]
-        except (asking.NoAnswerError, LookupError, ValueError):
+            counts = [count(partial(asking.ask, server), name) for server in self.endpoints["http"]]
+        except (ServemarkError, LookupError, ValueError):
             return None
         return sum(hits for hits, _ in counts), sum(misses for _, misses in counts)
-
-
-def parts(deployment: Deployment, requirements: Sequence[str] = ()) -> tuple[str, ...]:
-    """The pins of the environment that the deployment needs; none if the package's own will do."""
-    stack, runtime, device = STACKS[deployment.stack], deployment.runtime, deployment.device
-    if not stack.pins or (stack.bundled and local.runs_here(runtime, requirements, device)):
-        return ()
-    if runtime in ("linfa", "numba"):
-        # They are part of servemark, and need none of what a model asks for its other exports.
-        return ()
-    gpu_build = runtime == "onnxruntime" and device != "cpu"
-    return tuple(dict.fromkeys([*stack.pins, f"{runtime}-gpu" if gpu_build else runtime]))
-
-
-def install(deployment: Deployment, model: Model) -> Path:
-    """Downloads whatever the deployment needs, once. Gives the Python that its server runs on."""
-    if reason := obstacle(deployment, model.signature):
-        raise ServemarkError(f"{deployment.name} cannot run: {reason}.")
-    STACKS[deployment.stack].prepare(deployment)
-    needed = parts(deployment, model.requirements)
-    return environments.provision(needed, model.requirements) if needed else Path(sys.executable)
 
 
 def _site(deployment: Deployment, artifacts: Artifacts, folder: Path) -> Site:
@@ -128,6 +90,12 @@ def runtime_launch(
     return with_handlers(site, Launch((str(site.python), "-m", f"servemark_servers.{module}")))
 
 
+def attach(deployment: Deployment, running: Endpoint) -> Hosted:
+    names = ", ".join(name for name, _ in running.headers)
+    settings = {"header names": names} if names else {}
+    return Hosted(deployment, {running.transport: [running]}, (), settings, time.monotonic())
+
+
 @contextlib.contextmanager
 def host(
     deployment: Deployment,
@@ -140,17 +108,14 @@ def host(
     """With an `address`, the first protocol is served on that port; other ports are free ones."""
     stack, cores = STACKS[deployment.stack], deployment.cores
     transports = [PROTOCOLS[protocol].transport for protocol in protocols]
-    if stack.launch is None:
-        running = parse_url(deployment.url or "")
-        yield Hosted(deployment, {running.transport: [running]}, (), {}, time.monotonic())
-        return
+    assert stack.launch
     listen = address[0] if address else LOOPBACK
     reach = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(listen, listen)
     with contextlib.ExitStack() as started:
         folder = Path(started.enter_context(tempfile.TemporaryDirectory(prefix="servemark-")))
         shared = _site(deployment, artifacts, folder)
         shared = replace(shared, protocols=tuple(protocols), host=listen)
-        free = iter(supervisor.free_ports(len(stack.ports) * deployment.replicas))
+        free = iter(free_ports(len(stack.ports) * deployment.replicas))
         sites = []
         for replica in range(deployment.replicas):
             ports = {purpose: next(free) for purpose in stack.ports}

@@ -11,8 +11,8 @@ import psutil
 
 from servemark.core.errors import ServemarkError
 from servemark.core.measurement import Measurement
-from servemark.core.records import Deployment, Setup, Trial
-from servemark.deploy import cores, gpu
+from servemark.core.records import Setup, Trial
+from servemark.deploy import cores
 from servemark.experiment.plan import Plan
 from servemark.generator.engine import Generate
 from servemark.runner import hosting, usage, verify
@@ -28,17 +28,6 @@ def schedule(plan: Plan) -> Iterator[tuple[int, list[Setup]]]:
         for setups in rng.sample(plan.servers, len(plan.servers)):
             shuffled = rng.sample(setups, len(setups))
             yield repetition, sorted(shuffled, key=lambda setup: setup.study != "cold-start")
-
-
-def _sampler(hosted: hosting.Hosted) -> usage.Sampler | None:
-    deployment = hosted.deployment
-    if not hosted.processes:
-        return usage.of_running(deployment.pid, deployment.prometheus)
-    sample = usage.of_guardians([process.guardian.pid for process in hosted.processes])
-    if deployment.device == "cpu":
-        return sample
-    add_gpu = gpu.reader()
-    return lambda at_s: (found := sample(at_s)) and add_gpu(found)
 
 
 @dataclass(frozen=True)
@@ -69,9 +58,17 @@ class Serving:
         except (ServemarkError, psutil.Error) as error:
             yield from (Trial(s, repetition, "failed", str(error)) for s in setups[done : done + 1])
 
-    def _log(self, deployment: Deployment, repetition: int) -> Path:
+    def _host(
+        self, setups: list[Setup], repetition: int, placement: cores.Placement
+    ) -> contextlib.AbstractContextManager[hosting.Hosted]:
+        deployment = setups[0].deployment
+        if running := self.plan.endpoints.get(deployment.name):
+            return contextlib.nullcontext(hosting.attach(deployment, running))
         name = re.sub(r"[^A-Za-z0-9]+", "-", deployment.name).strip("-")[:100]
-        return self.logs / f"{name}-{repetition + 1}.log"
+        log = self.logs / f"{name}-{repetition + 1}.log"
+        artifacts = self.supplies.artifacts[setups[0].payload]
+        protocols = sorted({setup.protocol for setup in setups})
+        return hosting.host(deployment, artifacts, protocols, log, placement.server)
 
     def _on_one_server(self, setups: list[Setup], repetition: int) -> Generator[Trial, None, None]:
         deployment, supplies = setups[0].deployment, self.supplies
@@ -85,9 +82,7 @@ class Serving:
         model_ms = {setup: supplies.time_model(setup, *alone) for setup in setups}
         # Encoded before the launch, which starts the clock of a cold start.
         probe = supplies.pooled(setups[0])
-        artifacts, log = supplies.artifacts[setups[0].payload], self._log(deployment, repetition)
-        protocols = sorted({setup.protocol for setup in setups})
-        with hosting.host(deployment, artifacts, protocols, log, placement.server) as hosted:
+        with self._host(setups, repetition, placement) as hosted:
 
             def failed(setup: Setup, error: verify.DeploymentError) -> Trial:
                 return Trial(setup, repetition, "failed", str(error), hosted.log_tail())
@@ -102,7 +97,9 @@ class Serving:
                 self.progress.say(
                     f"warning: {deployment.name} listens beyond loopback, on {', '.join(exposed)}"
                 )
-            bench = Bench(hosted, placement, self.generate, _sampler(hosted), self.progress.tick)
+            guardians = [process.guardian.pid for process in hosted.processes]
+            sampler = usage.of_deployment(deployment, guardians, self.plan.tls(deployment))
+            bench = Bench(hosted, placement, self.generate, sampler, self.progress.tick)
             verified: dict[tuple[str, int], Measurement] = {}
             for setup in setups:
                 self.progress.begin(self.progress.describe(setup, repetition))

@@ -15,7 +15,7 @@ from servemark.deploy import supervisor
 from servemark.experiment.plan import Plan
 from servemark.models import timing
 from servemark.protocols import PROTOCOLS
-from servemark.runner import caching, hosting, workload
+from servemark.runner import caching, hosting, provisioning, workload
 from servemark.runner.workload import Workload
 from servemark.stacks import STACKS
 
@@ -26,7 +26,7 @@ class Supplies:
     def __init__(self, plan: Plan, work: Path) -> None:
         self._plan, self._work = plan, work
         self.artifacts = {
-            name: hosting.Artifacts(payload.model, work / name)
+            name: provisioning.Artifacts(payload.model, work / name)
             for name, payload in plan.payloads.items()
         }
         self._pool = functools.cache(self._draw)
@@ -80,8 +80,8 @@ class Supplies:
             setup.payload,
             setup.batch,
         )
-        # tonic calls linfa from Rust, so a time taken from Python would not be its model's.
-        if not STACKS[deployment.stack].runtimes or deployment.stack == "tonic":
+        stack = STACKS[deployment.stack]
+        if stack.native or not stack.runtimes:
             return None
         if key not in self._model_ms:
             self._model_ms[key] = None

@@ -18,7 +18,7 @@ from servemark.core.tensors import Array
 from servemark.core.training import Training, TrainingSetup
 from servemark.data import read_matrix
 from servemark.deploy import supervisor
-from servemark.kmeans import contenders, tasks
+from servemark.kmeans.bench import contenders, tasks
 
 TIME_LIMIT_S = 3600
 
@@ -65,7 +65,12 @@ def train(setup: TrainingSetup, repetition: int, seed: int, work: Path, logs: Pa
         env["NUMBA_CACHE_DIR"], compiled = str(cache), not cache.exists()
     with tempfile.TemporaryDirectory(dir=work) as folder:
         result = Path(folder, "result.json")
-        program = (sys.executable, "-m", "servemark.kmeans.stopwatch", json.dumps(asdict(setup)))
+        program = (
+            sys.executable,
+            "-m",
+            "servemark.kmeans.bench.stopwatch",
+            json.dumps(asdict(setup)),
+        )
         launch = Launch((*program, *map(str, (*task, result))), env)
         log = logs / f"training-{setup.implementation}.log"
         with supervisor.supervise(launch, Path(folder), log) as process:

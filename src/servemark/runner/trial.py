@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from servemark.core import measurement
-from servemark.core.errors import InputError, ServemarkError
+from servemark.core.errors import ServemarkError
 from servemark.core.measurement import Measurement
 from servemark.core.records import Load, Objective, Trial, Usage
 from servemark.deploy import cores
@@ -112,8 +112,6 @@ def run_trial(
             trial = _measure(bench, workload, load, trial)
         trial = replace(trial, codec=workload.codec())
         verify.await_idle(hosted, workload, load.timeout_s)
-    except InputError:
-        raise
     except ServemarkError as error:
         time.sleep(0.1)  # Lets the server's last words reach its log.
         return replace(trial, status="failed", reason=str(error), log_tail=hosted.log_tail()), False
@@ -123,7 +121,7 @@ def run_trial(
     elif total.incomplete:
         trial = replace(trial, status="failed", reason=total.incomplete)
     elif not total.ok_in_window and not trial.capacity:
-        cause = "".join(f"; {f.code}: {f.message}" for f in total.failures[:1])
+        cause = "".join(f"; {f.cause}" for f in total.failures[:1])
         cause = cause or "; each took longer than the trial, so raise its duration"
         reason = f"no request succeeded within the window{cause}"
         trial = replace(trial, status="failed", reason=reason, log_tail=hosted.log_tail())

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from servemark.analysis.cells import FEWEST_FOR_MEDIAN
 from servemark.core import measurement, units
 from servemark.core.errors import ServemarkError
 from servemark.core.measurement import Measurement
@@ -50,7 +51,7 @@ def _send(
             raise DeploymentError(f"cannot connect to {error.url}: {error.cause}") from None
     asked = measurement.merge(parts)
     if causes := [failure for failure in asked.failures if failure.kind != "abandoned"]:
-        raise DeploymentError(f"{causes[0].code}: {causes[0].message}")
+        raise DeploymentError(causes[0].cause)
     return asked
 
 
@@ -96,7 +97,9 @@ def verify(hosted: Hosted, workload: Workload, timeout_s: float) -> Measurement:
 
 def repeat_speedup(verified: Measurement) -> float | None:
     fresh, repeated = verified.latency_by_group[FRESH], verified.latency_by_group[REPEATED]
-    return fresh.percentile_ms(50) / repeated.percentile_ms(50) if fresh.count >= 7 else None
+    if fresh.count < FEWEST_FOR_MEDIAN:
+        return None
+    return fresh.percentile_ms(50) / repeated.percentile_ms(50)
 
 
 def await_idle(hosted: Hosted, workload: Workload, timeout_s: float) -> None:

@@ -62,10 +62,7 @@ class Workload:
         return len({request.body for request in self.requests})
 
     def at(self, server: Endpoint) -> Endpoint:
-        """The endpoint of this workload's method. A server's own path is kept as a prefix."""
-        prefix, mark, query = server.path.partition("?")
-        path = prefix.rstrip("/") + self.protocol.path(self.route) + mark + query
-        return replace(server, path=path)
+        return server.at(self.protocol.path(self.route))
 
     def arranged(self, sends: Sequence[tuple[int, int]]) -> "Workload":
         """Sends these requests in this order; each is an index, and the group to time it in."""

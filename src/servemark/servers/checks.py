@@ -19,7 +19,7 @@ def numpy_type(name: str) -> np.dtype[Any]:
     return np.dtype(object if name in ("str", "bytes") else name)
 
 
-def require_finite(rows: NDArray[Any]) -> None:
+def _require_finite(rows: NDArray[Any]) -> None:
     if not np.isfinite(rows).all():
         index = int(np.argmin(np.isfinite(rows).reshape(len(rows), -1).all(axis=1)))
         culprit = "NaN" if np.isnan(rows[index]).any() else "infinity"
@@ -70,7 +70,7 @@ def _input_checker(
         if not (array.flags.aligned and array.flags.c_contiguous):
             array = array.copy()
         if finite:
-            require_finite(array)
+            _require_finite(array)
         return array
 
     return check

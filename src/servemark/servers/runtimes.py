@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .checks import BadInputError, Tensors, as_text, checker, numpy_type, require_finite
+from .checks import BadInputError, Tensors, as_text, checker, numpy_type
 from .config import Config
 from .libraries import LOADERS
 
-__all__ = ["GPU_RUNTIMES", "BadInputError", "Predict", "Tensors", "load", "require_finite"]
+__all__ = ["GPU_RUNTIMES", "BadInputError", "Predict", "Tensors", "load"]
 
 Predict = Callable[[Tensors], Tensors]
 GPU_RUNTIMES = ("onnxruntime", "torch")

@@ -17,7 +17,6 @@ def _launch(site: Site) -> Launch:
 
 STACK = Stack(
     "fastapi",
-    "FastAPI on uvicorn",
     tuple(ARTIFACT_FORMATS),
     ("oip-json", "oip-binary"),
     ("http",),

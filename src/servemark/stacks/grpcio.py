@@ -27,7 +27,6 @@ def _launch(site: Site) -> Launch:
 
 STACK = Stack(
     "grpcio",
-    "Python's gRPC server",
     tuple(ARTIFACT_FORMATS),
     tuple(_PROTOS),
     ("grpc",),

@@ -66,7 +66,6 @@ def _unfit(deployment: Deployment, signature: Signature, _batch: int) -> str | N
 
 STACK = Stack(
     "mlserver",
-    "Seldon's MLServer",
     PORTABLE_RUNTIMES,
     ("oip-json", "oip-grpc"),
     ("http", "grpc"),

@@ -20,5 +20,5 @@ def _launch(site: Site) -> Launch:
     return Launch(tuple(argv), cwd=Path.cwd())
 
 
-COMMAND = Stack("command", "your own server, started by servemark", (), (), ("any",), _launch)
-ENDPOINT = Stack("endpoint", "a server that is already running", (), (), (), None)
+COMMAND = Stack("command", (), (), ("any",), _launch)
+ENDPOINT = Stack("endpoint", (), (), (), None)

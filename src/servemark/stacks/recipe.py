@@ -57,7 +57,6 @@ class Site:
 @dataclass(frozen=True)
 class Stack:
     name: str
-    summary: str
     runtimes: tuple[str, ...]
     """In order of preference. Empty where the user brings the server."""
     protocols: tuple[str, ...]
@@ -69,6 +68,8 @@ class Stack:
     """Its parts in `environments/pins`. With none, it needs no environment of its own."""
     bundled: bool = False
     """Whether the package's own environment holds those parts too."""
+    native: bool = False
+    """Whether it calls the model without Python, so that a time taken in Python is not its own."""
     batches: bool = False
     """Whether it has dynamic batching."""
     caches: bool = False
@@ -79,8 +80,8 @@ class Stack:
     """Why it cannot serve a model with this signature under these settings, at this batch size."""
     prepare: Callable[[Deployment], None] = lambda _: None
     """Downloads what it needs apart from an environment."""
-    cache_counts: Callable[[Callable[[str], Any], str], tuple[int, int]] | None = None
-    """A model's cache hits and misses so far, given a way to get JSON from the `http` port."""
+    cache_counts: Callable[[Callable[[str], bytes], str], tuple[int, int]] | None = None
+    """A model's cache hits and misses so far, given a way to get a path from the `http` port."""
 
 
 def batching(deployment: Deployment, unit: str = "requests") -> dict[str, str]:

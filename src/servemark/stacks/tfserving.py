@@ -118,7 +118,6 @@ def _pull(deployment: Deployment) -> None:
 
 STACK = Stack(
     "tfserving",
-    "TensorFlow Serving",
     ("tensorflow",),
     ("tfserving-json", "tfserving-grpc"),
     ("http", "grpc"),

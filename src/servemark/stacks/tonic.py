@@ -9,4 +9,4 @@ def _launch(site: Site) -> Launch:
     return with_handlers(site, Launch(argv, settings={"workers are": "tokio threads"}))
 
 
-STACK = Stack("tonic", "Rust's gRPC server", ("linfa",), ("clustering-grpc",), ("grpc",), _launch)
+STACK = Stack("tonic", ("linfa",), ("clustering-grpc",), ("grpc",), _launch, native=True)

@@ -118,7 +118,6 @@ def _lacks() -> str | None:
 
 STACK = Stack(
     "torchserve",
-    "PyTorch's TorchServe",
     PORTABLE_RUNTIMES,
     ("torchserve-json", "torchserve-binary", "torchserve-grpc"),
     ("http", "grpc", "management", "grpc management", "metrics"),

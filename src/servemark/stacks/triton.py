@@ -7,7 +7,6 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from servemark.core import limits
 from servemark.core.errors import ServemarkError
@@ -133,15 +132,14 @@ def _unfit(deployment: Deployment, signature: Signature, batch: int) -> str | No
     return None
 
 
-def _cache_counts(get: Callable[[str], Any], name: str) -> tuple[int, int]:
-    [model] = get(f"/v2/models/{name}/stats")["model_stats"]
+def _cache_counts(get: Callable[[str], bytes], name: str) -> tuple[int, int]:
+    [model] = json.loads(get(f"/v2/models/{name}/stats"))["model_stats"]
     counts = model["inference_stats"]
     return counts["cache_hit"]["count"], counts["cache_miss"]["count"]
 
 
 STACK = Stack(
     "triton",
-    "NVIDIA's Triton Inference Server",
     PORTABLE_RUNTIMES,
     ("oip-json", "oip-binary", "oip-grpc"),
     ("http", "grpc"),

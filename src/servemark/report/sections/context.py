@@ -19,6 +19,7 @@ def sections(overview: Overview) -> Iterator[Section]:
     machine = overview.run.machine
     rows = [
         ["CPU", f"{machine.cpu}, {units.plural(machine.cores, 'core')} available"],
+        *([["CPU quota", units.plural(machine.cpu_quota, "core")]] if machine.cpu_quota else []),
         ["Memory", units.size(machine.memory_bytes)],
         ["System", machine.system],
         *([name, version] for name, version in machine.versions.items()),

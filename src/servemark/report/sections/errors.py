@@ -22,7 +22,7 @@ def sections(cells: Sequence[Cell]) -> Iterator[Section]:
         name, seen = names[cell.setup], [reading.seen for reading in cell.readings]
         asked[name] += sum(one.sent + one.unsent for one in seen)
         failures = merge_failures(failure for one in seen for failure in one.failures)
-        found = [(f.kind, f.count, f"{f.code}: {f.message}") for f in failures]
+        found = [(f.kind, f.count, f.cause) for f in failures]
         example = next((one.wrong_example for one in seen if one.wrong_example), NONE)
         found.append(("wrong", sum(one.wrong for one in seen), example))
         found.append(("unsent", sum(one.unsent for one in seen), "no room to send it in time"))

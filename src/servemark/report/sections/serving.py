@@ -9,6 +9,7 @@ from servemark.report.charts import Point
 from servemark.report.document import Chart, Section, Table, bounds, centre
 
 _PERCENTILES = {"p50": "p50", "p90": "p90", "p99": "p99", "p999": "p99.9"}
+_GPU_SCALES = {"gpu_percent": 1, "peak_gpu_bytes": 1e-6, "gpu_joules_per_request": 1}
 
 
 def sections(cells: Sequence[Cell]) -> Iterator[Section]:
@@ -20,7 +21,7 @@ def sections(cells: Sequence[Cell]) -> Iterator[Section]:
 def resources(cells: Sequence[Cell]) -> Iterator[Section]:
     if measured := [cell for cell in cells if cell.values("cpu_cores")]:
         yield _View(measured, cells).resources()
-    if on_gpu := [cell for cell in cells if cell.values("gpu_percent")]:
+    if on_gpu := [cell for cell in cells if any(map(cell.values, _GPU_SCALES))]:
         yield _View(on_gpu, cells).gpu()
 
 
@@ -150,10 +151,9 @@ class _View:
 
     def gpu(self) -> Section:
         cells = [cell for group in self.groups.values() for cell in group]
-        scales = {"gpu_percent": 1, "peak_gpu_bytes": 1e-6, "gpu_joules_per_request": 1}
         rows = [
             [self.names[cell.setup], _level(cell), str(cell.setup.batch)]
-            + [centre(cell.estimate(name), scale) for name, scale in scales.items()]
+            + [centre(cell.estimate(name), scale) for name, scale in _GPU_SCALES.items()]
             for cell in cells
         ]
         columns = [">Batch", ">Per cent busy", ">Peak memory, MB", ">Joules per request"]

@@ -1,16 +1,13 @@
-"""`run`, `report` and `init`."""
+"""`run`."""
 
-import json
 import shlex
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from servemark.cli.target import Scheduler
-from servemark.core.errors import InputError
 
 if TYPE_CHECKING:
     from servemark.experiment.plan import Plan
@@ -95,7 +92,7 @@ def run(
 
 def carry_out(plan: "Plan", out: Path | None, dry_run: bool, scheduler: str | None = None) -> None:
     from servemark import results
-    from servemark.report import terminal
+    from servemark.report import plan_view, terminal
     from servemark.report.compose import compose
     from servemark.report.console import console
     from servemark.runner.experiment import run_experiment
@@ -103,7 +100,7 @@ def carry_out(plan: "Plan", out: Path | None, dry_run: bool, scheduler: str | No
     for notice in {payload.model.notice for payload in plan.payloads.values()} - {None}:
         print(f"note: {notice}", file=sys.stderr)
     if dry_run:
-        terminal.show_plan(plan.experiment, plan.skipped, plan.expected_s, console())
+        plan_view.show(plan.experiment, plan.skipped, plan.expected_s, console())
         return
     out = out or results.new_folder(plan.experiment.name)
     try:
@@ -116,54 +113,3 @@ def carry_out(plan: "Plan", out: Path | None, dry_run: bool, scheduler: str | No
     terminal.show(compose(overview), console())
     print(f"\nReport: {results.write_html(out, overview)}")
     raise Exit(0 if overview.passed else 1)
-
-
-class Format(StrEnum):
-    TERMINAL = "terminal"
-    HTML = "html"
-    MARKDOWN = "markdown"
-    CSV = "csv"
-    JSON = "json"
-
-
-def report(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A run's results folder.")],
-    form: Annotated[
-        Format,
-        Option("--format", case_sensitive=False, help="html goes into DIR, the others to stdout."),
-    ] = Format.HTML,
-    target_rate: TargetRate = None,
-    core_hour_price: CoreHourPrice = None,
-) -> None:
-    """Build a report from stored results."""
-    from servemark import results
-    from servemark.report import export, markdown, terminal
-    from servemark.report.compose import compose
-    from servemark.report.console import console
-
-    overview = results.overview(folder, target_rate, core_hour_price)
-    match form:
-        case Format.HTML:
-            print(results.write_html(folder, overview))
-        case Format.TERMINAL:
-            terminal.show(compose(overview), console())
-        case Format.MARKDOWN:
-            print(markdown.render(compose(overview)), end="")
-        case Format.CSV:
-            print(export.as_csv(overview), end="")
-        case Format.JSON:
-            print(json.dumps(export.as_json(overview), indent=2))
-
-
-def init(
-    file: Annotated[Path, Argument(help="The file to write.")] = Path("experiment.toml"),
-) -> None:
-    """Write a commented experiment file to start from."""
-    from servemark.core import files
-
-    if file.exists():
-        raise InputError(f"{file} exists already. Name another file.")
-    files.write_atomically(
-        file, (Path(__file__).parents[1] / "experiment/template.toml").read_bytes()
-    )
-    print(f"Wrote {file}. Edit it, then: servemark run {shlex.quote(str(file))} --quick")

@@ -14,8 +14,9 @@ from servemark.core import protos
 from servemark.core.errors import ServemarkError
 from servemark.core.tensors import Signature, TensorSpec
 from servemark.core.wire import Endpoint, Tls
-from servemark.deploy.supervisor import free_ports
+from servemark.deploy.ports import free_ports
 from servemark.protocols import PROTOCOLS
+from servemark.runner import asking
 
 KEY = (("X-Key", "hunter2"),)
 EXPECTED = Signature((TensorSpec("x", "float32", (-1, 3)),), (TensorSpec("y", "str", (-1,)),))
@@ -59,8 +60,8 @@ def rest(pki):
 
 @pytest.mark.parametrize("name", ["oip-json", "tfserving-json"])
 def test_over_rest(rest, name):
-    read = PROTOCOLS[name].read_signature
-    assert read(rest, "m") == read(replace(rest, tls=Tls(verify=False)), "m") == EXPECTED
+    for server in (rest, replace(rest, tls=Tls(verify=False))):
+        assert asking.signature(server, PROTOCOLS[name], "m") == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_over_rest(rest, name):
 )
 def test_a_failure_names_its_cause_and_no_secret(rest, change, model, cause):
     with pytest.raises(ServemarkError, match=cause) as caught:
-        PROTOCOLS["oip-json"].read_signature(replace(rest, **change), model)
+        asking.signature(replace(rest, **change), PROTOCOLS["oip-json"], model)
     assert "hunter2" not in str(caught.value) and "k=1" not in str(caught.value)
 
 
@@ -94,17 +95,18 @@ def test_over_grpc_with_a_client_certificate(pki):
     keys = grpc.ssl_server_credentials([pair], pki.ca.read_bytes(), require_client_auth=True)
     port = server.add_secure_port("127.0.0.1:0", keys)
     endpoint = Endpoint("grpc", "127.0.0.1", port, headers=KEY, tls=Tls(pki.ca, pki.cert, pki.key))
-    read = PROTOCOLS["oip-grpc"].read_signature
+    protocol, unverified = PROTOCOLS["oip-grpc"], replace(endpoint.tls, ca_file=None, verify=False)
     with contextlib.ExitStack() as stack:
         server.start()
         stack.callback(server.stop, 0)
-        assert read(endpoint, "m") == EXPECTED
+        assert asking.signature(endpoint, protocol, "m") == EXPECTED
+        assert asking.signature(replace(endpoint, tls=unverified), protocol, "m") == EXPECTED
         with pytest.raises(ServemarkError, match="UNAUTHENTICATED"):
-            read(replace(endpoint, headers=()), "m")
+            asking.signature(replace(endpoint, headers=()), protocol, "m")
 
 
 @pytest.mark.parametrize("name", [name for name, it in PROTOCOLS.items() if it.read_signature])
 def test_a_closed_port_is_one_clear_error(name):
     protocol = PROTOCOLS[name]
-    with pytest.raises(ServemarkError, match=r"refused|UNAVAILABLE"):
-        protocol.read_signature(Endpoint(protocol.transport, "127.0.0.1", *free_ports(1)), "m")
+    with pytest.raises(ServemarkError, match="refused"):
+        asking.signature(Endpoint(protocol.transport, "127.0.0.1", *free_ports(1)), protocol, "m")

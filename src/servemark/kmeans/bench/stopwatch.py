@@ -17,7 +17,7 @@ import numpy as np
 from servemark.core.tensors import Array
 from servemark.core.training import TrainingSetup
 from servemark.kmeans import distances
-from servemark.kmeans.contenders import CONTENDERS
+from servemark.kmeans.bench.contenders import CONTENDERS
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""Runs one deployment in the foreground, and says which stacks could be run."""
+"""Runs one deployment in the foreground: `servemark serve`."""
 
 import signal
 import sys
@@ -7,30 +7,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from servemark import environments
-from servemark.core import units
 from servemark.core.errors import InputError
 from servemark.core.machine import usable_cpus
 from servemark.core.records import Deployment
-from servemark.deploy import cores, supervisor
-from servemark.models import open_model
+from servemark.deploy import cores, ports
 from servemark.models.model import Model
 from servemark.protocols import PROTOCOLS
-from servemark.runner import hosting, verify, workload
+from servemark.runner import hosting, provisioning, verify, workload
 from servemark.stacks import obstacle
-from servemark.stacks.recipe import Stack
-
-
-def status(stack: Stack) -> str:
-    """For the built-in K-means model on the stack's first runtime."""
-    deployment = Deployment(stack.name, stack.name, stack.runtimes[0])
-    if reason := obstacle(deployment):
-        return f"cannot run: {reason}"
-    requirements = open_model("kmeans").requirements
-    parts = hosting.parts(deployment, requirements)
-    if parts and not environments.is_installed(parts, requirements):
-        return f"will install on first use (up to {units.size(environments.download_bytes(parts))})"
-    return "ready"
 
 
 def _cpus(count: int) -> Sequence[int]:
@@ -46,7 +30,7 @@ def serve(
     """Returns when it is told to stop."""
     if reason := obstacle(deployment, model.signature):
         raise InputError(f"{deployment.name} cannot run: {reason}.")
-    address, cpus = supervisor.claim(*at), _cpus(deployment.cores) if pinned else ()
+    address, cpus = ports.claim(*at), _cpus(deployment.cores) if pinned else ()
     if model.notice:
         print(model.notice, file=sys.stderr)
     inputs = [model.sample(model.fixed_batch or 1, 0)]
@@ -57,7 +41,7 @@ def serve(
     with (
         tempfile.TemporaryDirectory(prefix="servemark-") as work,
         hosting.host(
-            deployment, hosting.Artifacts(model, Path(work)), protocols, None, cpus, address
+            deployment, provisioning.Artifacts(model, Path(work)), protocols, None, cpus, address
         ) as hosted,
     ):
         verify.await_ready(hosted, probe)
