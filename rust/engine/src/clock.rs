@@ -49,7 +49,8 @@ impl Waiter {
             // By default Linux lets this thread's sleeps run 50 microseconds over.
             let _ = rustix::thread::set_current_timer_slack(1.try_into().ok());
             let fd = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-            let mut source = mio::unix::SourceFd(&fd.as_raw_fd());
+            let raw = fd.as_raw_fd();
+            let mut source = mio::unix::SourceFd(&raw);
             poll.registry().register(&mut source, TIMER, mio::Interest::READABLE)?;
             (fd, None)
         };
