@@ -113,3 +113,11 @@ def test_lists_are_axes_and_what_the_machine_cannot_give_is_skipped(tmp_path):
     ]
     assert {setup.deployment.cores for setup in plan.skipped} == {256}
     assert all("needs 256 cores" in reason for reason in plan.skipped.values())
+
+
+def test_a_name_may_hold_any_text_but_control_characters(tmp_path):
+    name = "Caf\u00e9\u00a0run \U0001f468\u200d\U0001f527"
+    assert plan_of(tmp_path, f'name = "{name}"\n{TONIC}').experiment.name == name
+    for escape in ("\\u001b[2J", "\\n", "\\u2028", "\\u202e"):
+        with pytest.raises(InputError, match="one line of printable text"):
+            plan_of(tmp_path, f'name = "a{escape}"\n{TONIC}')

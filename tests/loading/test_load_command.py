@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -202,3 +203,18 @@ def test_a_mistyped_address_does_not_claim_the_folder(tmp_path):
     with http_server.serve() as server:
         servemark.load(server.url, requests=5, out=tmp_path)
     assert len(store.read(tmp_path).trials) == 1
+
+
+def test_a_json_body_with_a_slip_in_it_is_sent_as_it_is_with_a_warning(tmp_path):
+    (tmp_path / "request.json").write_text('{"a": 1,}')
+    with http_server.serve() as server:
+        done = cli.run("load", server.url, "--body", tmp_path / "request.json", "-n", 1)
+    assert "request.json is not valid JSON" in done.stderr
+    assert server.requests[0].body == b'{"a": 1,}'
+
+
+def test_a_terminal_without_unicode_still_gets_the_figures():
+    with http_server.serve() as server:
+        done = cli.run("load", server.url, "-n", 20, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "20 sent = 20 ok" in done.stdout
+    assert "Histogram" in done.stdout

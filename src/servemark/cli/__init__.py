@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that help is instant."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -50,6 +51,9 @@ def _top(
 def main() -> None:
     # Start-up is nearly all imports, whose objects the collector would walk again and again.
     gc.set_threshold(50_000)
+    # A character that the terminal lacks must not cost a result.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     # A polite kill cleans up as Ctrl-C does. A script's background job starts with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

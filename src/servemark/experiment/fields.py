@@ -1,5 +1,6 @@
 """The kinds of value that an experiment file holds."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
 
@@ -25,7 +26,8 @@ def _seconds(value: Any) -> Any:
 
 
 def _printable(name: str) -> str:
-    if not name.isprintable():
+    # Python counts a no-break space as unprintable, and the joiners inside emoji and Persian words.
+    if not re.sub("[\u00a0\u202f\u3000\u200c\u200d]", " ", name).isprintable():
         raise ValueError("a name must be one line of printable text.")
     return name
 

@@ -41,11 +41,11 @@ def _difference(expected: Any, actual: Any, place: str) -> str | None:
 
 
 def _show(value: Any) -> str:
-    return (
-        str(value)
-        if isinstance(value, Decimal)
-        else json.dumps(value, default=str, ensure_ascii=False)
-    )
+    if isinstance(value, tuple):  # NaN or Infinity, which `_parse` wraps so that it equals itself.
+        return str(value[0])
+    if isinstance(value, Decimal):
+        return str(value)
+    return json.dumps(value, default=str, ensure_ascii=False)
 
 
 def judge_by(path: Path, may_be_json: bool) -> tuple[Judge, int]:

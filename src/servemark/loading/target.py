@@ -1,7 +1,8 @@
 """Turns the user's description of a target into endpoints, requests and a judge."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -77,7 +78,7 @@ def _prepare_bytes(target: Target, endpoints: list[Endpoint]) -> Prepared:
             "a gRPC URL names the method, as in grpc://host:5001/package.Service/Method, and takes "
             "no --method. For a model server use --protocol; for a .proto file, servemark ghz."
         )
-    requests = [_request(body, http) for body in _bodies(target.body, http)]
+    requests = [_request(name, body, http) for name, body in _bodies(target.body, http)]
     method = (target.method or ("GET" if http and not requests else "POST")).upper()
     prepared = Prepared(
         [replace(endpoint, method=method) for endpoint in endpoints],
@@ -90,11 +91,11 @@ def _prepare_bytes(target: Target, endpoints: list[Endpoint]) -> Prepared:
     return replace(prepared, judge=judge, kept_reply_bytes=kept_bytes)
 
 
-def _bodies(sources: Sequence[Path | bytes], http: bool) -> list[bytes]:
-    bodies, total = [], 0
+def _bodies(sources: Sequence[Path | bytes], http: bool) -> Iterator[tuple[str, bytes]]:
+    total = 0
     for source in sources:
         if isinstance(source, bytes):
-            bodies.append(source)
+            yield "the body", source
             continue
         found = sorted(source.glob("[!.]*")) if source.is_dir() else [source]
         if not found:
@@ -105,18 +106,21 @@ def _bodies(sources: Sequence[Path | bytes], http: bool) -> list[bytes]:
                     f"{path} is JSON, but gRPC sends protobuf. Give the serialised message, or use "
                     "servemark ghz, which converts JSON."
                 )
-            bodies.append(files.read_bytes(path, limits.MESSAGE_BYTES))
-            total += len(bodies[-1])
+            body = files.read_bytes(path, limits.MESSAGE_BYTES)
+            total += len(body)
             limits.within("the size of all bodies, in bytes,", total, 0, limits.PAYLOAD_BYTES)
-    return bodies
+            yield str(path), body
 
 
-def _request(body: bytes, http: bool) -> Request:
+def _request(name: str, body: bytes, http: bool) -> Request:
     if not http:
         return Request(body)
     try:
-        files.parse_json(body, "the body")
-    except InputError:
+        files.parse_json(body, name)
+    except InputError as error:
+        # Not refused: bad input is a fair thing to load a server with.
+        if name.lower().endswith(".json"):
+            print(f"warning: {error} It is sent as application/octet-stream.", file=sys.stderr)
         return Request(body, (("content-type", "application/octet-stream"),))
     # JSON on the wire must not start with the byte-order mark that Windows editors add.
     return Request(body.removeprefix(b"\xef\xbb\xbf"), (("content-type", "application/json"),))

@@ -18,7 +18,7 @@ def expand(given: Sequence[str]) -> tuple[str, ...]:
     specifiers: list[str] = []
     read: set[Path] = set()
     for item in given:
-        if item.endswith((".txt", ".in")):
+        if item.lower().endswith((".txt", ".in")):
             specifiers += _read(Path(item), read)
         else:
             specifiers.append(_specifier(item, "requirement"))
