@@ -31,5 +31,11 @@ def show_table(
     table = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*(Text(row[index]) for index in kept))
+    # In a narrow terminal the gaps between columns go before any word is broken.
+    if (
+        to.measure(table, options=to.options.update_width(PIPE_WIDTH)).minimum + len(kept)
+        > to.width
+    ):
+        table.padding = (0, 0)
     to.print(Text(f"\n{title}", "bold"))
     to.print(table)

@@ -21,10 +21,13 @@ class Progress:
             stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False
         )
         self._bar = Bar(
-            BarColumn(bar_width=16),
+            BarColumn(bar_width=10),
             MofNCompleteColumn(),
             TextColumn("{task.fields[left]} left"),
-            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            TextColumn(
+                "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
+            ),
+            expand=True,
             console=self._console,
             transient=True,
             disable=not self._console.is_terminal,
