@@ -11,11 +11,16 @@ from pathlib import Path
 import pytest
 from support import cli, http_server
 from support.cluster import await_workers, process, scheduler_on, worker
-from support.experiments import study
+from support.experiments import study, write
 from support.http_server import after
 
 import servemark
+from servemark import store
+from servemark.core.records import Load
+from servemark.core.wire import Request, parse_url
 from servemark.deploy.ports import free_ports
+from servemark.generator import cluster
+from servemark.generator.plan import Job
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +96,62 @@ def test_capacity_and_experiments_run_on_the_cluster(scheduler, tmp_path):
     )
     with pytest.raises(servemark.InputError, match="cannot reach"):
         servemark.run("protocols", scheduler=scheduler, out=tmp_path / "other")
+
+
+def test_every_worker_loads_every_url(scheduler):
+    with http_server.serve() as server:
+        urls = [f"{server.url}/{number}" for number in range(3)]
+        summary = servemark.load(urls, scheduler=scheduler, rate=300, duration=1)
+    assert [share["sent"] for share in summary["generators"]] == [150, 150]
+    assert [share["sent"] for share in summary["urls"]] == [100, 100, 100]
+
+
+def test_a_capacity_search_shows_each_workers_share(scheduler):
+    options = ("--slo", "p50<100ms", "--duration", "500ms", "--warmup", 0, "--json")
+    with http_server.serve(http_server.slots(2, 0.01)) as server:
+        found = json.loads(
+            cli.run("capacity", server.url, "--scheduler", scheduler, *options).stdout
+        )
+    assert 140 < found["capacity_rps"] < 220
+    assert sum(share["sent"] for share in found["generators"]) == found["probes"][-1]["sent"]
+    assert len(found["generators"]) == 2
+
+
+def test_workers_may_leave_and_join_between_loads(scheduler):
+    with http_server.serve() as server, cluster.generator(scheduler) as generate:
+        job = Job([parse_url(server.url)], [Request(b"")], Load(6, requests=60))
+
+        def shares():
+            return [part.ok for part in generate(job, None, None)]
+
+        assert shares() == [30, 30]
+        with worker(scheduler):
+            await_workers(scheduler, 3)
+            assert shares() == [20, 20, 20]
+        assert shares() == [30, 30]
+    assert len(server.requests) == 180
+
+
+def test_a_lost_cluster_ends_the_run_and_leaves_its_trial_to_be_resumed(scheduler, tmp_path):
+    with cli.serving("--stack", "tonic") as (_, address):
+        endpoint = f'[[deployment]]\nstack = "endpoint"\nurl = "grpc://{address}"\n'
+        experiment = write(tmp_path, endpoint + 'protocol = "clustering-grpc"', duration="2s")
+        command = ("run", experiment, "--out", tmp_path / "out", "--scheduler")
+        with scheduler_on("127.0.0.1") as other, worker(other) as only:
+            await_workers(other, 1)
+            with cli.start(*command, other) as run:
+                while "concurrency" not in (line := run.stderr.readline()):
+                    assert line
+                only.kill()
+                assert run.wait() == 1
+                assert "Dask" in run.stderr.read()
+        assert store.read(tmp_path / "out").trials == ()
+        assert "By Dask worker" in cli.run(*command, scheduler).stdout
+
+
+def test_a_scheduler_address_of_another_kind_is_refused():
+    done = cli.run("load", "http://127.0.0.1:1", "--scheduler", "http://127.0.0.1:1", status=1)
+    assert "tcp://HOST:PORT" in done.stderr
 
 
 def test_an_unreachable_server_is_named(scheduler):

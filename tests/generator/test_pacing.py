@@ -194,3 +194,16 @@ def test_requests_that_starve_from_the_warm_up_on_are_flagged():
         )
     assert "short-warm-up" in starved["flags"]
     assert "short-warm-up" not in even["flags"]
+
+
+@pytest.mark.parametrize("arrivals", ["constant", "poisson"])
+@pytest.mark.parametrize("seed", range(2))
+def test_the_threads_of_a_counted_rate_end_together(arrivals, seed):
+    with http_server.serve() as server:
+        summary = servemark.load(
+            server.url, rate=50, arrivals=arrivals, requests=50, threads=8, warmup=0.2, seed=seed
+        )
+    assert summary["sent"] == summary["ok"] == 50
+    assert summary["offered_rps"] == pytest.approx(50)
+    assert summary["duration_s"] == pytest.approx(1, abs=0.09)
+    assert "overloaded" not in summary["flags"]

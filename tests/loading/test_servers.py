@@ -9,6 +9,9 @@ from support.experiments import study
 from support.http_server import reply
 
 import servemark
+from servemark.analysis import resources
+from servemark.core.measurement import INTERRUPTED, Measurement
+from servemark.core.records import Usage
 
 
 @pytest.mark.parametrize(("stack", "protocol"), [("fastapi", "oip-json"), ("grpcio", "oip-grpc")])
@@ -59,3 +62,27 @@ def test_cpu_and_memory_from_prometheus():
 def test_a_pid_that_does_not_exist_is_refused():
     with pytest.raises(servemark.InputError, match="no process"):
         servemark.load("http://127.0.0.1:1", pid=2**30 + os.getpid())
+
+
+@pytest.mark.parametrize(
+    ("totals", "cores"),
+    [
+        ((10, 11, 12, 13, 14), 1),
+        ((10, 11, 8, 13, 14), 1),  # A child that has ended reaches its parent's account late.
+        ((10, 11, 0, 1, 2), None),
+        ((0.5, 1.5, 0, 1, 2), None),
+        ((10, 11, 12, 13, 0), None),
+    ],
+)
+def test_cpu_is_unknown_once_its_counter_has_fallen(totals, cores):
+    usage = [Usage(moment, total, 5) for moment, total in enumerate(totals)]
+    found = resources.figures(usage, Measurement(window_s=4, ok_in_window=400))
+    assert (found.get("cpu_cores"), found["peak_rss_bytes"]) == (cores, 5)
+    assert found.get("cpu_ms_per_request") == (cores and 10)
+
+
+@pytest.mark.parametrize(("why", "each_ms"), [(INTERRUPTED, 10), ("worker w was lost", None)])
+def test_cpu_per_request_needs_all_the_requests(why, each_ms):
+    seen = Measurement(window_s=1, ok_in_window=100, incomplete=why)
+    found = resources.figures([Usage(0, 0, 5), Usage(1, 1, 5)], seen)
+    assert (found["cpu_cores"], found.get("cpu_ms_per_request")) == (1, each_ms)

@@ -1,8 +1,6 @@
-import asyncio
 import heapq
 import json
 import shlex
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -21,19 +19,6 @@ from servemark.core.errors import InputError
 from servemark.core.records import Capacity, Load, Objective, Sizing, Trial
 
 P99 = Objective(99, 50)
-
-
-def slots(count, service_s):
-    """Each request gets the next free slot, on a timetable that a late timer does not shift."""
-    free_at = [0.0] * count
-
-    async def handler(request, writer):
-        done = max(time.monotonic(), free_at[0]) + service_s
-        heapq.heapreplace(free_at, done)
-        await asyncio.sleep(done - time.monotonic())
-        return reply()
-
-    return handler
 
 
 def simulated_capacity(count, service_s, limit_s):
@@ -80,7 +65,7 @@ def test_objectives_as_people_write_them():
 
 def test_four_slots_of_ten_milliseconds_agree_with_a_queueing_simulation():
     truth = simulated_capacity(4, 0.01, 0.05)
-    with http_server.serve(slots(4, 0.01)) as server:
+    with http_server.serve(http_server.slots(4, 0.01)) as server:
         found = json.loads(cli.run("capacity", server.url, "--slo", "p99<50ms", "--json").stdout)
     assert found["capacity_rps"] == pytest.approx(truth, rel=0.15)
     *_, confirmation = found["probes"]
@@ -89,11 +74,13 @@ def test_four_slots_of_ten_milliseconds_agree_with_a_queueing_simulation():
     assert not all(probe["passed"] for probe in found["probes"])
 
 
-def test_a_generous_limit_does_not_pass_a_rate_above_what_the_server_can_do():
-    with http_server.serve(slots(4, 0.01)) as server:
+@pytest.mark.parametrize(("urls", "threads"), [(1, 1), (4, 2)])
+def test_a_generous_limit_gives_what_the_server_can_do_however_the_load_is_divided(urls, threads):
+    with http_server.serve(http_server.slots(4, 0.01)) as server:
         done = cli.run(
             "capacity",
-            server.url,
+            *(f"{server.url}/{number}" for number in range(urls)),
+            f"--threads={threads}",
             "--slo",
             "p50<200ms",
             "--duration",

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import heapq
 import threading
 import time
 from dataclasses import dataclass, field
@@ -43,6 +44,19 @@ async def fine(request, writer):
 def after(seconds):
     async def handler(request, writer):
         await asyncio.sleep(seconds)
+        return reply()
+
+    return handler
+
+
+def slots(count, service_s):
+    """Each request gets the next free slot, on a timetable that a late timer does not shift."""
+    free_at = [0.0] * count
+
+    async def handler(request, writer):
+        done = max(time.monotonic(), free_at[0]) + service_s
+        heapq.heapreplace(free_at, done)
+        await asyncio.sleep(done - time.monotonic())
         return reply()
 
     return handler

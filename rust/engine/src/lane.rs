@@ -67,7 +67,7 @@ impl<'p> Lane<'p> {
             pool: Pool::new(plan, share, route, registry, index),
             recorder: Recorder::new(plan, share),
             calls: Slab::new(),
-            schedule: Schedule::new(share),
+            schedule: Schedule::new(share, plan.warmup_ns),
             gather: Gather::default(),
             position: share.first % plan.order.len(),
             taken: 0,
@@ -159,9 +159,9 @@ impl<'p> Lane<'p> {
             if hopeless {
                 self.pool.counts.unsent += left;
             }
-            if left == 0 && self.schedule.is_some() && self.plan.drain {
+            if let Some(span) = self.share.span_ns.filter(|_| left == 0 && self.plan.drain) {
                 // The window ends with the schedule, so that one slow reply cannot stretch it.
-                self.recorder.window_end = end.min(start.max(now));
+                self.recorder.window_end = end.min(now.max(self.plan.warmup_ns + span));
             }
             if hopeless || left == 0 || start >= end {
                 self.sending = false;

@@ -83,6 +83,8 @@ pub struct Share {
     pub seed: u64,
     /// Stop after this many requests, warm-up apart.
     pub count: Option<u64>,
+    /// With a rate and a count: how long the counts of all lanes take at their joint rate.
+    pub span_ns: Option<u64>,
     /// Leave this many of the first requests unmeasured.
     pub skip: u64,
     /// The lane sends `order[first]`, `order[first + stride]` and so on.

@@ -4,17 +4,26 @@ import statistics
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from servemark.core.measurement import Measurement
+from servemark.core.measurement import INTERRUPTED, Measurement
 from servemark.core.records import Usage
 
 FIGURES = (
     *("cpu_cores", "cpu_ms_per_request", "peak_rss_bytes"),
     *("gpu_percent", "peak_gpu_bytes", "gpu_joules_per_request"),
 )
+_ROUNDING = 0.05
 
 
-def _per_second(totals: Sequence[tuple[float, float]], window_s: float) -> float:
-    """How fast a running total grew, over as much of the window as its samples span."""
+def _per_second(totals: Sequence[tuple[float, float]], window_s: float) -> float | None:
+    """How fast a running total grew, over as much of the window as its samples span.
+
+    Unknown if the total fell, as when a process ends or restarts. A dip of one sample is only a
+    child's time on its way to its parent's account.
+    """
+    for index, (moment, total) in enumerate(totals[:-1]):
+        following = max(later for _, later in totals[index + 1 : index + 3])
+        if totals[index + 1][0] > 0 and moment < window_s and following < total - _ROUNDING:
+            return None
 
     def at(moment: float) -> float:
         after = max(1, bisect_left(totals, moment, key=lambda sample: sample[0]))
@@ -35,9 +44,11 @@ def figures(usage: Sequence[Usage], seen: Measurement) -> dict[str, float]:
         found["gpu_percent"] = statistics.fmean(busy)
     if held := [sample.gpu_bytes for sample in inside if sample.gpu_bytes is not None]:
         found["peak_gpu_bytes"] = max(held)
-    if rate := seen.throughput_rps:
-        found["cpu_ms_per_request"] = 1000 * cores / rate
+    # A lost generator's requests are missing from the count, but the server worked on them.
+    if (rate := seen.throughput_rps) and seen.incomplete in (None, INTERRUPTED):
+        found["cpu_ms_per_request"] = cores and 1000 * cores / rate
         energy = [(s.at_s, s.gpu_joules) for s in usage if s.gpu_joules is not None]
         if len(energy) == len(usage):
-            found["gpu_joules_per_request"] = _per_second(energy, seen.window_s) / rate
-    return found
+            watts = _per_second(energy, seen.window_s)
+            found["gpu_joules_per_request"] = watts and watts / rate
+    return {name: value for name, value in found.items() if value is not None}

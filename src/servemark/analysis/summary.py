@@ -49,6 +49,13 @@ def worker_flags(part: Measurement, load: Load) -> list[str]:
     return [flag for flag in flags.of_measurement(part, load) if flag not in whole]
 
 
+def generators(parts: Sequence[Measurement], load: Load) -> list[dict[str, Any]]:
+    return [
+        {"worker": worker, **_outcomes(part), "flags": worker_flags(part, load)}
+        for worker, part in merge_by("worker", parts).items()
+    ]
+
+
 def summarise(
     parts: Sequence[Measurement], load: Load, usage: Sequence[Usage] = ()
 ) -> dict[str, Any]:
@@ -68,8 +75,5 @@ def summarise(
         "per_second": [{"replies": s.latency.count, "failed": s.failed} for s in seen.seconds],
         "server": dict.fromkeys(resources.FIGURES) | resources.figures(usage, seen),
         "urls": [{"url": url, **_outcomes(part)} for url, part in merge_by("url", parts).items()],
-        "generators": [
-            {"worker": worker, **_outcomes(part), "flags": worker_flags(part, load)}
-            for worker, part in merge_by("worker", parts).items()
-        ],
+        "generators": generators(parts, load),
     }

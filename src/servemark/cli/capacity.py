@@ -46,6 +46,7 @@ def capacity(
     from servemark.loading.shape import make_load
     from servemark.loading.target import Target, prepare
     from servemark.report import export, load_view
+    from servemark.report.console import console
 
     goal = parse_slo(slo, error_budget)
     base = make_load(
@@ -70,7 +71,7 @@ def capacity(
         data,
         batch,
     )
-    found, unstored = session.find_capacity(
+    found, confirmed = session.find_capacity(
         prepare(target),
         base,
         goal,
@@ -78,7 +79,14 @@ def capacity(
         scheduler,
         lambda probe: print(load_view.describe_probe(probe, goal), file=sys.stderr),
     )
-    print(json.dumps(export.capacity(found, goal), indent=2) if as_json else found.note)
-    if unstored:
-        raise InputError(unstored)
+    if as_json:
+        print(json.dumps(export.capacity(found, goal, confirmed.measurements), indent=2))
+    else:
+        if found.rps:
+            load_view.show_shares(
+                confirmed.measurements, found.probes[-1].load, console(stderr=True)
+            )
+        print(found.note)
+    if confirmed.unstored:
+        raise InputError(confirmed.unstored)
     raise Exit(0 if found.rps else 1)

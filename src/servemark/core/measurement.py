@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 from servemark.core import histogram
 from servemark.core.histogram import Histogram
 
+INTERRUPTED = "interrupted"
+"""Why a load that the user ended is `incomplete`."""
+
 
 @dataclass(frozen=True)
 class Failure:

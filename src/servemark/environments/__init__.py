@@ -67,16 +67,19 @@ def provision(parts: Sequence[str], extra: Sequence[str] = ()) -> Path:
         ours = f"{sys.version_info.major}.{sys.version_info.minor}"
         base = sys.executable if ours == PYTHON else PYTHON
         files = [f"--requirement={PINS / part}.txt" for part in parts]
-        for arguments in (
-            ["venv", "--quiet", "--no-project", "--python", base, str(folder)],
-            ["pip", "install", "--python", str(python), *files, "--", *extra],
+        no_python = f"Put a python{PYTHON} on PATH, or let uv download one"
+        for arguments, remedy in (
+            (["venv", "--quiet", "--no-project", "--python", base, str(folder)], no_python),
+            (
+                ["pip", "install", "--python", str(python), *files, "--", *extra],
+                "Check the network and the free disk space",
+            ),
         ):
             # uv holds the lock too, so one that outlives a killed run is waited for.
             done = subprocess.run([find_uv_bin(), *arguments], stdout=2, pass_fds=[lock.fileno()])
             if done.returncode:
                 raise ServemarkError(
-                    f"uv could not install {what}; its reason is above. Check the network and "
-                    "the free disk space, then run again."
+                    f"uv could not install {what}; its reason is above. {remedy}, then run again."
                 )
         (folder / "complete").touch()
     return python

@@ -24,6 +24,10 @@ POLL_EVERY_S = 0.2
 CLOCK_READINGS = 5
 
 
+class ClusterError(ServemarkError):
+    """No load could be measured, through no fault of the server's."""
+
+
 @contextlib.contextmanager
 def generator(scheduler: str | None) -> Iterator[Generate]:
     """This process's own engine, or the cluster's if there is a scheduler."""
@@ -32,30 +36,33 @@ def generator(scheduler: str | None) -> Iterator[Generate]:
         return
     try:
         from distributed import Client
+        from distributed.comm.addressing import resolve_address
     except ImportError:
         raise InputError(
             '--scheduler needs the extra `distributed`: pip install ".[distributed]"'
         ) from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     try:
+        # A client that is given an unknown scheme fails again, and slowly, as it is collected.
+        resolve_address(scheduler)
         client: Any = Client(scheduler, timeout=CALL_LIMIT_S, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise ServemarkError(
             f"no Dask scheduler answers at {scheduler}: {error}. Give it as tcp://HOST:PORT."
         ) from None
-    with client, contextlib.closing(Cluster(client)) as cluster:
-        cluster.check_versions()
+    with client, contextlib.closing(Cluster(client, scheduler)) as cluster:
+        cluster.muster()
         yield cluster.measure
 
 
 class Cluster:
-    def __init__(self, client: Any) -> None:
-        self._client, self._key = client, uuid.uuid4().hex
-        self._workers = sorted(client.nthreads())
-        self._held: Sequence[Request] | None = None
-        if not self._workers:
-            raise ServemarkError("the Dask cluster has no workers. Start some with dask worker.")
-        self._threads = ThreadPoolExecutor(len(self._workers))
+    def __init__(self, client: Any, scheduler: str) -> None:
+        self._client, self._scheduler, self._key = client, scheduler, uuid.uuid4().hex
+        self._workers: list[str] = []
+        self._silent: set[str] = set()
+        """The scheduler can take minutes to give up on a worker that hangs."""
+        self._held: dict[str, Sequence[Request]] = {}
 
     def _call(
         self, worker: str, function: Callable[..., Any], *arguments: Any, limit_s: int
@@ -75,10 +82,11 @@ class Cluster:
         limit_s: int = CALL_LIMIT_S,
     ) -> dict[str, Any]:
         """Calls the workers named in `arguments` at the same time."""
-        calls = {
-            worker: self._threads.submit(self._call, worker, function, *own, limit_s=limit_s)
-            for worker, own in arguments.items()
-        }
+        with ThreadPoolExecutor(max(1, len(arguments))) as threads:
+            calls = {
+                worker: threads.submit(self._call, worker, function, *own, limit_s=limit_s)
+                for worker, own in arguments.items()
+            }
         return {worker: call.result() for worker, call in calls.items()}
 
     def _keyed(self, workers: Sequence[str], *arguments: Any) -> dict[str, Sequence[Any]]:
@@ -86,26 +94,37 @@ class Cluster:
 
     def close(self) -> None:
         self._each(remote.close, self._keyed(self._workers), limit_s=2)
-        self._threads.shutdown()
 
-    def check_versions(self) -> None:
-        ours = metadata.version("servemark")
+    def muster(self) -> None:
+        """Finds the workers that answer now: between loads, some may have left or joined."""
+        try:
+            listed = set(self._client.nthreads(callback_timeout=CALL_LIMIT_S))
+        except Exception as error:  # Dask has many ways to say that a scheduler is gone.
+            raise ClusterError(
+                f"the Dask scheduler at {self._scheduler} stopped answering ({error!r})."
+            ) from None
+        self._silent &= listed
         # The standard library's function: it works even where servemark is missing.
-        found = self._each(metadata.version, dict.fromkeys(self._workers, ("servemark",)))
+        asked = dict.fromkeys(sorted(listed - self._silent), ("servemark",))
+        found, ours = self._each(metadata.version, asked), metadata.version("servemark")
         for worker, theirs in found.items():
-            if theirs != ours:
-                has = (
-                    f"servemark {theirs}"
-                    if isinstance(theirs, str)
-                    else "no servemark that answers"
-                )
+            if isinstance(theirs, ImportError):
+                raise InputError(f"worker {worker} has no servemark. Install {ours} there.")
+            if isinstance(theirs, Exception):
+                self._silent.add(worker)
+            elif theirs != ours:
                 raise InputError(
-                    f"worker {worker} has {has}, and this is {ours}. Install {ours} there."
+                    f"worker {worker} has servemark {theirs}, and this is {ours}. "
+                    f"Install {ours} there."
                 )
+        self._workers = [worker for worker in found if worker not in self._silent]
+        if not self._workers:
+            raise ClusterError("the Dask cluster has no workers. Start some with dask worker.")
 
     def measure(
         self, job: Job, judge: Judge | None, watch: Watcher | None
     ) -> tuple[Measurement, ...]:
+        self.muster()
         lanes = self._divide(job)
         self._connect(job, judge is not None, lanes)
         self._start_together(list(lanes))
@@ -115,7 +134,10 @@ class Cluster:
         lost = [worker for worker in lanes if worker not in tallies]
         self._workers = [worker for worker in self._workers if worker not in lost]
         if not tallies:
-            raise ServemarkError("every Dask worker was lost during the load. Check the cluster.")
+            raise ClusterError(
+                f"the Dask scheduler at {self._scheduler}, or else every worker, was lost during "
+                "the load. Check the cluster."
+            )
         window_s = tally.window_s(
             job, [t for own in tallies.values() for t in own], stopped is not None
         )
@@ -140,11 +162,11 @@ class Cluster:
         return shares
 
     def _connect(self, job: Job, judged: bool, lanes: Mapping[str, list[dict[str, Any]]]) -> None:
-        if job.requests is not self._held:
-            _require(
-                self._each(remote.hold, self._keyed(self._workers, job.requests), TRANSFER_LIMIT_S)
-            )
-            self._held = job.requests
+        # A nanny can restart a worker, empty, at its old address.
+        known = _require(self._each(remote.knows, self._keyed(list(lanes))))
+        lacking = [w for w in lanes if not known[w] or self._held.get(w) is not job.requests]
+        _require(self._each(remote.hold, self._keyed(lacking, job.requests), TRANSFER_LIMIT_S))
+        self._held |= dict.fromkeys(lacking, job.requests)
         bare = replace(job, requests=())
         _require(
             self._each(
@@ -205,5 +227,5 @@ def _require(results: dict[str, Any]) -> dict[str, Any]:
         if isinstance(result, ServemarkError):
             raise result
         if isinstance(result, Exception):
-            raise ServemarkError(f"Dask worker {worker} failed before the load began: {result!r}.")
+            raise ClusterError(f"Dask worker {worker} failed before the load began: {result!r}.")
     return results

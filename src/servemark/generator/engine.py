@@ -43,8 +43,6 @@ Watcher = Callable[[Live], str | None]
 Generate = Callable[[Job, Judge | None, Watcher | None], tuple[Measurement, ...]]
 """`measure`, or the same done by a cluster."""
 
-INTERRUPTED = "interrupted"
-
 
 def measure(
     job: Job, judge: Judge | None = None, watch: Watcher | None = None

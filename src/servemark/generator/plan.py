@@ -18,6 +18,8 @@ GRPC_CONNECTIONS = 4
 OPEN_LOOP_HTTP_CONNECTIONS = 16
 REPLY_BUDGET_BYTES = 32 * limits.MIB
 
+_FOREVER_S = 1e9
+"""Thirty years, which still fits the engine's clock."""
 _SET_BY_ENGINE = {
     "http": {"content-length", "transfer-encoding"},
     "grpc": {"content-type", "te", "connection", "transfer-encoding", "keep-alive", "upgrade"},
@@ -94,6 +96,15 @@ def connection_counts(load: Load, transport: Transport, urls: int) -> tuple[int,
     return opened, slots - opened
 
 
+def _counts(load: Load, parts: int) -> Sequence[int | None]:
+    """At a constant rate, the odd requests go to the lanes that are due first after the warm-up."""
+    if not load.requests:
+        return [None] * parts
+    shares = split(load.requests, parts)
+    first = math.ceil(round(load.warmup_s * (load.rate or 0), 6))
+    return [shares[(index - first) % parts] for index in range(parts)]
+
+
 def lanes(job: Job) -> list[dict[str, Any]]:
     """Each URL gets an equal share, divided again among as many threads as can have work."""
     load, urls = job.load, len(job.endpoints)
@@ -101,13 +112,17 @@ def lanes(job: Job) -> list[dict[str, Any]]:
     opened, spare = connection_counts(load, job.endpoints[0].transport, urls)
     if min(slots, opened) < urls:
         raise InputError(f"{urls} URLs need a concurrency and connections of at least {urls}.")
-    count = urls * max(1, min(math.ceil(load.threads / urls), min(slots, opened) // urls))
+    # Where each thread can load every URL, no URL's figures are those of one thread or machine.
+    room = min(slots, opened) // urls
+    every_url = room >= load.threads
+    count = urls * (load.threads if every_url else min(math.ceil(load.threads / urls), room))
+    span_s = min(load.requests / load.rate, _FOREVER_S) if load.rate and load.requests else None
     budget = REPLY_BUDGET_BYTES + sum(len(request.body) for request in job.requests)
     shares = {
         "max_in_flight": split(slots, count),
         "connections": split(opened, count),
         "spare_connections": split(spare, count),
-        "count": split(load.requests, count) if load.requests else [None] * count,
+        "count": _counts(load, count),
         "skip": split(job.skip, count),
         "max_samples": split(job.max_samples, count),
         "reply_budget_bytes": split(budget, count),
@@ -116,7 +131,8 @@ def lanes(job: Job) -> list[dict[str, Any]]:
         {
             **{name: share[index] for name, share in shares.items()},
             "target": index % urls,
-            "thread": index % load.threads,
+            "thread": index // urls if every_url else index % load.threads,
+            "span_ns": None if span_s is None else _ns(span_s),
             "rate": load.rate / count if load.rate else None,
             "poisson": load.arrivals == "poisson",
             "phase_ns": _ns(index / load.rate) if load.rate and load.arrivals == "constant" else 0,

@@ -39,6 +39,10 @@ def _watch_over(key: str) -> None:
         time.sleep(0.5)
 
 
+def knows(key: str) -> bool:
+    return key in _sessions
+
+
 def hold(key: str, requests: Sequence[Request]) -> None:
     known = key in _sessions
     _sessions[key] = _Session(requests)

@@ -81,10 +81,11 @@ def measurement(
 
 
 def _offered_rps(job: Job, lane: Raw, counts: Raw, window_s: float) -> float | None:
-    """The rate that the schedule really held; a Poisson one strays from its mean."""
+    """The rate that the schedule really held: a Poisson one strays, unless it is counted out."""
     if lane["rate"] is None:
         return None
-    if job.load.arrivals == "constant":
+    taken = counts["sent"] + counts["unsent"]
+    if job.load.arrivals == "constant" or taken == lane["count"]:
         return float(lane["rate"])
     span_s = window_s if job.load.requests is None else counts["last_due_ns"] / 1e9
-    return (counts["sent"] + counts["unsent"]) / span_s if span_s else 0.0
+    return taken / span_s if span_s else 0.0

@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 
 from servemark.core import units
+from servemark.core.measurement import INTERRUPTED
 from servemark.core.records import Load
-from servemark.generator.engine import INTERRUPTED, Live, Watcher
+from servemark.generator.engine import Live, Watcher
 from servemark.report.console import console
 
 REDRAW_EVERY_S = 0.5

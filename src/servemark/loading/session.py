@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from servemark.core.measurement import Measurement, merge, merge_by
+from servemark.core.measurement import INTERRUPTED, Measurement, merge, merge_by
 from servemark.core.records import Capacity, Load, Objective, Probe, Status, Trial, Usage
 from servemark.generator import cluster
-from servemark.generator.engine import INTERRUPTED, Live, Watcher
+from servemark.generator.engine import Live, Watcher
 from servemark.loading.live import watching
 from servemark.loading.recording import recording, setup_of
 from servemark.loading.target import Prepared
@@ -78,8 +78,8 @@ def find_capacity(
     out: Path | None,
     scheduler: str | None,
     tell: Callable[[Probe], None],
-) -> tuple[Capacity, str | None]:
-    """The capacity, and why it could not be stored."""
+) -> tuple[Capacity, Outcome]:
+    """The outcome is that of the probe which confirmed the capacity, if one did."""
     base = replace(base, concurrency=None, arrivals="poisson")
     last: tuple[Measurement, ...] = ()
     setup = setup_of(prepared, base, "capacity")
@@ -91,5 +91,6 @@ def find_capacity(
             return merge(last)
 
         found = capacity.Search(apply, len(prepared.endpoints), base, goal, tell).run()
-        trial = Trial(setup, 0, "ok", measurements=last if found.rps else (), capacity=found)
-        return found, save(trial)
+        parts = last if found.rps else ()
+        trial = Trial(setup, 0, "ok", measurements=parts, capacity=found)
+        return found, Outcome(parts, None, unstored=save(trial))

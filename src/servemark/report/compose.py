@@ -14,6 +14,7 @@ from servemark.report.sections import (
     payloads,
     scaling,
     serving,
+    shares,
     timeline,
     training,
 )
@@ -23,9 +24,12 @@ def compose(overview: Overview) -> Document:
     run, findings = overview.run, overview.findings
     loaded = of_study(overview.cells, "load")
     started = datetime.fromisoformat(run.started)
+    setups = run.experiment.setups
+    remote = setups and not run.training and all(setup.deployment.url for setup in setups)
+    where = "from a machine with" if remote else "on"
     return Document(
         f"Servemark report: {run.experiment.name}",
-        f"Measured on {started.day} {started:%B %Y at %H:%M} UTC, on "
+        f"Measured on {started.day} {started:%B %Y at %H:%M} UTC, {where} "
         f"{plural(run.machine.cores, 'core')} of {run.machine.cpu}.",
         [finding.text for finding in findings if finding.headline] or ["Nothing was measured."],
         [finding.text for finding in findings if not finding.headline],
@@ -36,6 +40,7 @@ def compose(overview: Overview) -> Document:
             *scaling.sections(overview.cells),
             *serving.sections(loaded),
             *timeline.sections(loaded),
+            *shares.sections(overview.cells),
             *errors.sections(overview.cells),
             *serving.resources(loaded),
             *payloads.sections(loaded),

@@ -1,5 +1,6 @@
 """The report as data: the public JSON. Keys only get added."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -8,7 +9,8 @@ from servemark.analysis.cells import Reading, by_payload, of_study
 from servemark.analysis.finding import Finding
 from servemark.analysis.intervals import estimate
 from servemark.analysis.overview import Overview
-from servemark.analysis.summary import summarise
+from servemark.analysis.summary import generators, summarise
+from servemark.core.measurement import Measurement
 from servemark.core.records import Capacity, Objective, Probe
 
 
@@ -69,13 +71,14 @@ def _probe(probe: Probe) -> dict[str, Any]:
     }
 
 
-def capacity(found: Capacity, goal: Objective) -> dict[str, Any]:
+def capacity(found: Capacity, goal: Objective, confirmed: Sequence[Measurement]) -> dict[str, Any]:
     return {
         "capacity_rps": found.rps or 0.0,
         "limited_by": found.limited_by,
         "note": found.note,
         "objective": asdict(goal),
         "probes": [_probe(probe) for probe in found.probes],
+        "generators": generators(confirmed, found.probes[-1].load) if confirmed else [],
     }
 
 

@@ -30,10 +30,7 @@ def show(parts: Sequence[Measurement], load: Load, usage: Sequence[Usage], to: C
         columns = [f">{name.replace('999', '99.9')}" for name in order]
         show_table(to, "Latency, ms", columns, [[figure(named[name] or 0) for name in order]])
         show_table(to, "Histogram", [">Up to ms", ">Replies", " "], _histogram(latency))
-    for field, title in (("url", "URL"), ("worker", "Dask worker")):
-        if len(each := merge_by(field, parts)) > 1:
-            table = breakdown(title, each, load)
-            show_table(to, table.title, table.columns, table.rows)
+    show_shares(parts, load, to)
     rows = [[f.kind, f"{f.count:,}", f.code, f.message] for f in seen.failures]
     if seen.wrong_example:
         rows.append(["wrong", f"{seen.wrong:,}", "", seen.wrong_example])
@@ -41,6 +38,13 @@ def show(parts: Sequence[Measurement], load: Load, usage: Sequence[Usage], to: C
         show_table(to, "Failures", ["Class", ">Count", "Code", "Example"], rows)
     if raised:
         show_table(to, "Flags", ["Flag", "Advice"], [[flag, flags.ADVICE[flag]] for flag in raised])
+
+
+def show_shares(parts: Sequence[Measurement], load: Load, to: Console) -> None:
+    for field, title in (("url", "URL"), ("worker", "Dask worker")):
+        if len(each := merge_by(field, parts)) > 1:
+            table = breakdown(title, each, load)
+            show_table(to, table.title, table.columns, table.rows)
 
 
 def breakdown(by: str, parts: Mapping[str, Measurement], load: Load) -> Table:
@@ -74,14 +78,12 @@ def describe_probe(probe: Probe, goal: Objective) -> str:
 def _server(usage: Sequence[Usage], seen: Measurement) -> list[tuple[str, str]]:
     if not (used := resources.figures(usage, seen)):
         return []
-    each = f"{figure(used['cpu_ms_per_request'])} CPU ms per request, " if seen.ok_in_window else ""
-    return [
-        (
-            "Server",
-            f"{figure(used['cpu_cores'])} cores busy, {each}{units.size(used['peak_rss_bytes'])} "
-            "at most",
-        )
-    ]
+    parts = ["CPU unknown (a process ended or restarted)"]
+    if "cpu_cores" in used:
+        parts = [f"{figure(used['cpu_cores'])} cores busy"]
+    if "cpu_ms_per_request" in used:
+        parts.append(f"{figure(used['cpu_ms_per_request'])} CPU ms per request")
+    return [("Server", ", ".join([*parts, f"{units.size(used['peak_rss_bytes'])} at most"]))]
 
 
 def _totals(seen: Measurement, load: Load, bound: bool) -> list[tuple[str, str]]:
@@ -106,9 +108,9 @@ def _totals(seen: Measurement, load: Load, bound: bool) -> list[tuple[str, str]]
         (
             "Connections",
             f"{seen.connections:,} opened, {seen.reconnects:,} reconnects, "
-            f"{seen.retries:,} retries; "
-            f"{each[0]} out and {each[1]} in per request",
+            f"{seen.retries:,} retries",
         ),
+        ("Per request", f"{each[0]} out, {each[1]} in"),
         (
             "Generator",
             f"{figure(seen.cpu_s)} CPU s, {seen.busy_share:.0%} busy, "

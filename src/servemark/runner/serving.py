@@ -14,6 +14,7 @@ from servemark.core.measurement import Measurement
 from servemark.core.records import Setup, Trial
 from servemark.deploy import cores
 from servemark.experiment.plan import Plan
+from servemark.generator.cluster import ClusterError
 from servemark.generator.engine import Generate
 from servemark.runner import hosting, usage, verify
 from servemark.runner.progress import Progress
@@ -55,6 +56,8 @@ class Serving:
                 for trial in trials:
                     done += 1
                     yield trial
+        except ClusterError:
+            raise  # Left unsaved, the trial is run when the run is resumed.
         except (ServemarkError, psutil.Error) as error:
             yield from (Trial(s, repetition, "failed", str(error)) for s in setups[done : done + 1])
 

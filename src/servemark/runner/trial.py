@@ -9,6 +9,7 @@ from servemark.core.errors import ServemarkError
 from servemark.core.measurement import Measurement
 from servemark.core.records import Load, Objective, Trial, Usage
 from servemark.deploy import cores
+from servemark.generator.cluster import ClusterError
 from servemark.generator.engine import Generate, Live, Watcher
 from servemark.generator.plan import Job, connection_counts
 from servemark.runner import capacity, usage, verify
@@ -112,6 +113,8 @@ def run_trial(
             trial = _measure(bench, workload, load, trial)
         trial = replace(trial, codec=workload.codec())
         verify.await_idle(hosted, workload, load.timeout_s)
+    except ClusterError:
+        raise
     except ServemarkError as error:
         time.sleep(0.1)  # Lets the server's last words reach its log.
         return replace(trial, status="failed", reason=str(error), log_tail=hosted.log_tail()), False

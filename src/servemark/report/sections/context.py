@@ -88,6 +88,7 @@ def _of_trial(trial: Trial, repetitions: int) -> dict[str, str]:
         "warm-up": units.duration(load.warmup_s),
         "timeout": units.duration(load.timeout_s),
         "distinct inputs": str(trial.distinct_inputs),
+        "Dask workers": str(len({part.worker for part in trial.measurements} - {None}) or ""),
         "stack": deployment.stack,
         "runtime": deployment.runtime,
         "protocol": trial.setup.protocol,

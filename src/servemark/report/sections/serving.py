@@ -19,7 +19,7 @@ def sections(cells: Sequence[Cell]) -> Iterator[Section]:
 
 
 def resources(cells: Sequence[Cell]) -> Iterator[Section]:
-    if measured := [cell for cell in cells if cell.values("cpu_cores")]:
+    if measured := [cell for cell in cells if cell.values("peak_rss_bytes")]:
         yield _View(measured, cells).resources()
     if on_gpu := [cell for cell in cells if any(map(cell.values, _GPU_SCALES))]:
         yield _View(on_gpu, cells).gpu()
@@ -77,8 +77,8 @@ class _View:
         columns = [">Req/s", ">95% interval", ">p50 ms", ">p99 ms", ">Errors", "Flags"]
         return Section(
             "Throughput",
-            "Correct replies per second. Whiskers and intervals are 95%, across repetitions on "
-            "fresh servers. A whisker that would dwarf its chart is cut short; the tables are not.",
+            "Correct replies per second. Whiskers and intervals are 95%, across repetitions. "
+            "A whisker that would dwarf its chart is cut short; the tables are not.",
             list(self.across_loads("Throughput", "throughput_rps", "Requests per second")),
             [
                 self.table(f"Serving, {payload}", columns, [row(c) for c in group], brief=True)

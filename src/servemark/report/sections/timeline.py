@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from servemark.analysis.cells import Cell
 from servemark.analysis.intervals import Estimate
-from servemark.core.measurement import merge_by
 from servemark.report import charts
 from servemark.report.charts import Point
 from servemark.report.document import Section
-from servemark.report.load_view import breakdown
 
 MOST_POINTS = 600
 
@@ -34,10 +32,3 @@ def sections(cells: Sequence[Cell]) -> Iterator[Section]:
             charts.lines("Latency", ("Second", "Milliseconds"), delays, ["p50", "p99"]),
         ]
         yield Section("Over time", "The latest repetition, second by second.", figures)
-    for field, title in (("url", "URL"), ("worker", "Dask worker")):
-        if len(parts := merge_by(field, reading.trial.measurements)) > 1:
-            yield Section(
-                f"By {title}",
-                "The latest repetition.",
-                tables=[breakdown(title, parts, reading.trial.setup.load)],
-            )
