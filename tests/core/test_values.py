@@ -13,7 +13,7 @@ from servemark.core.histogram import merge
 from servemark.core.records import Load
 from servemark.core.wire import Request, parse_url
 from servemark.generator.engine import measure
-from servemark.generator.plan import Job, lanes
+from servemark.generator.job import Job
 
 latencies = st.lists(st.integers(1, 10**12), min_size=1)
 
@@ -45,22 +45,6 @@ def test_the_engines_histogram_agrees_with_its_own_samples():
         exact.percentiles_ns(percents), rel=0.001
     )
     assert sum(second.latency.count for second in seen.seconds) == 2000
-
-
-@given(
-    st.integers(3, 500),
-    st.integers(1, 9),
-    st.integers(1, 3),
-    st.integers(1, 10**6),
-    st.sampled_from(["http", "grpc"]),
-)
-def test_lanes_add_up_to_the_load(concurrency, threads, urls, count, scheme):
-    load = Load(concurrency, requests=count, threads=threads)
-    shares = lanes(Job([parse_url(f"{scheme}://h/a/b")] * urls, [Request(b"")], load))
-    assert sum(lane["max_in_flight"] for lane in shares) == concurrency
-    assert sum(lane["count"] for lane in shares) == count
-    assert all(1 <= lane["connections"] <= lane["max_in_flight"] for lane in shares)
-    assert {lane["target"] for lane in shares} == set(range(urls))
 
 
 @given(st.integers(0, 99), st.integers(0, 99), st.integers(0, 9999))

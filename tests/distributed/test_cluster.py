@@ -20,7 +20,7 @@ from servemark.core.records import Load
 from servemark.core.wire import Request, parse_url
 from servemark.deploy.ports import free_ports
 from servemark.generator import cluster
-from servemark.generator.plan import Job
+from servemark.generator.job import Job
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ import servemark
 from servemark.core.records import Load
 from servemark.core.wire import Request, parse_url
 from servemark.generator.engine import measure
-from servemark.generator.plan import Job
+from servemark.generator.job import Job
 from servemark.generator.single import call
 
 TENSOR = bytes(range(256)) * (3 * 640 * 640 * 4 // 256)

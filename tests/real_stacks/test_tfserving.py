@@ -17,7 +17,7 @@ from servemark.core.records import Deployment, Load
 from servemark.core.wire import Endpoint
 from servemark.deploy.ports import free_ports
 from servemark.generator.engine import measure
-from servemark.generator.plan import Job
+from servemark.generator.job import Job
 from servemark.models import open_model
 from servemark.protocols import PROTOCOLS
 from servemark.runner import asking, provisioning, workload

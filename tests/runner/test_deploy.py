@@ -47,5 +47,5 @@ def test_a_missing_program_is_named(tmp_path):
 )
 def test_server_and_generator_get_different_physical_cores(physical, count, server, generator):
     assert cores.divide(dict(enumerate(physical)), count) == cores.Placement(
-        server, generator, physical != "aa"
+        server, generator, physical != "aa", hyperthreads=count == 4
     )

@@ -13,7 +13,7 @@ from servemark.core.errors import ServemarkError
 from servemark.core.records import Deployment, Load
 from servemark.core.tensors import Signature, TensorSpec
 from servemark.generator.engine import measure
-from servemark.generator.plan import Job
+from servemark.generator.job import Job
 from servemark.models.model import Model
 from servemark.protocols import PROTOCOLS
 from servemark.runner import asking, hosting, provisioning, verify, workload

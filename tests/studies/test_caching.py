@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support.experiments import known, of_kind, study
 from support.records import run, setup, trials
 
+import servemark
 from servemark.analysis.caching import requests_to_settle
 from servemark.analysis.overview import analyse
 from servemark.models import open_model
@@ -86,3 +87,21 @@ def test_a_response_cache_is_compared_with_the_same_server_without():
     found = analyse(run(trials(mixed("off", False), [1000, 1025]), on)).findings[0]
     assert (found.kind, found.ratio.value) == ("response-cache", pytest.approx(4))
     assert "hit rate was 90%" in found.text
+
+
+def test_inputs_of_uneven_cost_do_not_pose_as_a_cache(tmp_path):
+    (tmp_path / "uneven.py").write_text(
+        "import time\ndef predict(x):\n    time.sleep(0.02 * (x[0, 0] % 2))\n    return x"
+    )
+    (tmp_path / "rows.csv").write_text("a,b\n" + "".join(f"{n},0.5\n" for n in range(16)))
+    results = servemark.run(
+        "frameworks",
+        model=f"{tmp_path}/uneven.py:predict",
+        data=tmp_path / "rows.csv",
+        stack="fastapi",
+        protocol="oip-json",
+        repeat=1,
+        quick=True,
+        out=tmp_path / "out",
+    )
+    assert "cached-inputs" not in results.trials["flags"][0]

@@ -1,6 +1,8 @@
+import asyncio
 import heapq
 import json
 import shlex
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -187,3 +189,20 @@ def test_a_very_slow_server_is_called_slow():
             status=1,
         )
     assert "even with one request at a time" in done.stdout
+
+
+def test_late_replies_from_a_probes_warm_up_are_no_violations():
+    """The server is slow just after it gets a new connection, which falls in the warm-up."""
+    served, newest = http_server.slots(2, 0.01), {"count": 0, "at": 0.0}
+
+    async def cold_at_first(request, writer):
+        if server.connections != newest["count"]:
+            newest.update(count=server.connections, at=time.monotonic())
+        if time.monotonic() < newest["at"] + 0.1:
+            await asyncio.sleep(0.3)
+        return await served(request, writer)
+
+    options = ("--slo", "p95<150ms", "--duration", "1500ms", "--warmup", "500ms", "--json")
+    with http_server.serve(cold_at_first) as server:
+        found = json.loads(cli.run("capacity", server.url, *options).stdout)
+    assert found["capacity_rps"] > 120

@@ -195,7 +195,6 @@ impl<'p> Lane<'p> {
         self.schedule.iter_mut().for_each(Schedule::advance);
         let in_window = start >= self.plan.warmup_ns;
         self.taken += u64::from(in_window);
-        self.pool.counts.last_due_ns = start.saturating_sub(self.plan.warmup_ns);
         (request, in_window && self.taken > self.share.skip)
     }
 

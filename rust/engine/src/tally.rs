@@ -30,8 +30,6 @@ pub struct Counts {
     pub peak_in_flight: u64,
     /// Requests on the wire, integrated over the window.
     pub in_flight_ns: f64,
-    /// When the last request of the window was due.
-    pub last_due_ns: u64,
 }
 
 #[derive(Clone, Serialize)]

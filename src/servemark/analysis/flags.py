@@ -19,8 +19,11 @@ ADVICE = {
     "few-samples": "Too few replies to pin down p99, which takes 459. Run for longer.",
     "shared-cores": "Server and generator were not on separate cores, so each slowed the other. "
     "Use a Linux machine with two physical cores or more.",
+    "hyperthreads": "Some of the server's cores were two threads of one physical core, which give "
+    "less than two whole ones. Allow for that when you compare sizes, or use a larger machine.",
     "limited-concurrency": "Fewer requests were in flight than the load called for, because of the "
-    "connections, the cap on requests in flight or the server's limit on streams. Raise those.",
+    "connections, the cap on requests in flight or the server's limit on streams. Raise those. Or "
+    "a count of requests ran out for part of the load: give a duration instead.",
     "retried": "The server closed on over 1% of requests, which were sent again and may count as "
     "correct. A client that does not retry would see errors. Check the server's keep-alive limits.",
     "partly-verified": "The replies were too varied to keep them all, so only some were checked. "
@@ -87,6 +90,9 @@ def _short_warm_up(seen: Measurement, load: Load) -> bool:
 def of_measurement(seen: Measurement, load: Load) -> list[str]:
     wanted = min(load.concurrency or 0, seen.sent)
     capped = seen.unsent > 0 and load.rate is not None
+    # A counted loop runs dry early if one of its URLs is quicker, or one reply very slow.
+    plenty = load.requests and seen.sent >= 20 * wanted and not seen.failed
+    short = seen.peak_in_flight < 0.9 * wanted or (plenty and seen.mean_in_flight < 0.75 * wanted)
     raised = {
         "wrong-answers": seen.wrong_example is not None,
         "generator-bound": generator_bound(seen),
@@ -94,7 +100,7 @@ def of_measurement(seen: Measurement, load: Load) -> list[str]:
         "unstable": _unstable(seen, load),
         "short-warm-up": _short_warm_up(seen, load),
         "few-samples": 0 < seen.ok < SAMPLES_FOR_P99,
-        "limited-concurrency": seen.ok > 0 and (seen.peak_in_flight < 0.9 * wanted or capped),
+        "limited-concurrency": seen.ok > 0 and (short or capped),
         "retried": seen.retries > 0.01 * seen.sent,
         "partly-verified": seen.judged and seen.verified < seen.ok,
         "incomplete": seen.incomplete is not None,
@@ -107,6 +113,7 @@ def of_trial(trial: Trial, seen: Measurement, caches: bool) -> list[str]:
     study = trial.setup.study
     raised = dict.fromkeys(of_measurement(seen, trial.setup.load), True) | {
         "shared-cores": trial.shared_cores,
+        "hyperthreads": trial.hyperthreads,
         "cached-inputs": caches and seen.sent > 1.1 * trial.distinct_inputs and study != "repeats",
     }
     if trial.wrong_before_load:

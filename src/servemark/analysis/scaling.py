@@ -131,6 +131,8 @@ def findings(cells: Sequence[Cell]) -> Iterator[Finding]:
                 f"{plural(first.size, family.unit)}, {finding.interval(step.speedup)}: a parallel "
                 f"efficiency of {step.efficiency:.0%}."
             )
+            if "hyperthreads" in step.curve.saturated.flags:
+                text += " Some of its cores were threads of one physical core."
             yield Finding(
                 "scaling",
                 text,

@@ -56,7 +56,7 @@ def load(
     from servemark.analysis.summary import summarise
     from servemark.core.measurement import Measurement
     from servemark.core.wire import Tls
-    from servemark.generator.plan import UnreachableError
+    from servemark.generator.job import UnreachableError
     from servemark.loading import session
     from servemark.loading.shape import make_load
     from servemark.loading.target import Target, prepare

@@ -32,6 +32,8 @@ class Load:
     """The cap in an open loop."""
     threads: int = 1
     seed: int = 0
+    warm_connections: int = field(default=0, repr=False)
+    """The least that an open loop over HTTP opens beforehand, unless `connections` is given."""
 
     @property
     def label(self) -> str:
@@ -214,6 +216,8 @@ class Trial:
     """Addresses beyond loopback on which the server listened."""
     shared_cores: bool = False
     settings: dict[str, str] = field(default_factory=dict)
+    hyperthreads: bool = False
+    """Whether two of the server's CPUs were threads of one physical core."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ class Placement:
     generator: tuple[int, ...] = ()
     apart: bool = False
     """Whether the two are on different physical cores, and a quota lets both be busy at once."""
+    hyperthreads: bool = False
+    """Whether two of the server's are threads of one physical core."""
 
 
 def shortage(cores: int) -> str | None:
@@ -46,7 +48,8 @@ def divide(physical: dict[int, str], cores: int) -> Placement:
     server = [*(cpu for _, cpu in by_rank), *reserved][:cores]
     rest = [cpu for cpu in physical if cpu not in server]
     apart = [cpu for cpu in rest if physical[cpu] not in {physical[used] for used in server}]
-    return Placement(tuple(server), tuple(apart or rest), bool(apart))
+    doubled = len({physical[cpu] for cpu in server}) < len(server)
+    return Placement(tuple(server), tuple(apart or rest), bool(apart), doubled)
 
 
 def _physical_core(cpu: int) -> str:

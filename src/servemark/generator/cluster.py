@@ -14,9 +14,10 @@ from typing import Any
 from servemark.core.errors import InputError, ServemarkError
 from servemark.core.measurement import Measurement
 from servemark.core.wire import Request
-from servemark.generator import engine, plan, remote, tally
+from servemark.generator import engine, remote, tally
 from servemark.generator.engine import Generate, Watcher
-from servemark.generator.plan import Job
+from servemark.generator.job import Job, check
+from servemark.generator.lanes import lanes as divide
 from servemark.generator.tally import Judge
 
 CALL_LIMIT_S, TRANSFER_LIMIT_S = 10, 300
@@ -152,11 +153,9 @@ class Cluster:
 
     def _divide(self, job: Job) -> dict[str, list[dict[str, Any]]]:
         """The lanes of one generator that has every worker's threads, dealt out in turn."""
-        plan.check(job.load)
+        check(job.load)
         count, shares = len(self._workers), defaultdict(list)
-        for lane in plan.lanes(
-            replace(job, load=replace(job.load, threads=job.load.threads * count))
-        ):
+        for lane in divide(replace(job, load=replace(job.load, threads=job.load.threads * count))):
             thread, worker = divmod(lane["thread"], count)
             shares[self._workers[worker]].append(lane | {"thread": thread})
         return shares

@@ -14,7 +14,8 @@ from servemark.core.errors import InputError
 from servemark.core.histogram import Histogram
 from servemark.core.measurement import Failure, Measurement, merge, merge_failures
 from servemark.generator import failures, tally
-from servemark.generator.plan import Job, UnreachableError, engine_plan
+from servemark.generator.job import Job, UnreachableError
+from servemark.generator.plan import engine_plan
 from servemark.generator.tally import Judge, Raw
 
 WATCH_EVERY_S = 0.1
@@ -29,6 +30,8 @@ class Live:
     elapsed_s: float
     sent: int
     replied: int
+    from_warm_up: int
+    """Replies in the window to requests from before it. Too low once a lane's window has ended."""
     unsent: int
     in_flight: int
     failures: tuple[Failure, ...]
@@ -94,13 +97,15 @@ def by_endpoint(
 
 def live(job: Job, elapsed_ns: int, lanes: Sequence[Raw]) -> Live:
     seconds = [lane["last_second"] for lane in lanes if lane["last_second"]]
+    counts = [lane["counts"] for lane in lanes]
     whole = max((second["index"] + 1 for second in seconds), default=0)
     latest = (second["latency"] for second in seconds if second["index"] + 1 == whole)
     return Live(
         elapsed_ns / 1e9 - job.load.warmup_s,
-        sent=sum(lane["counts"]["sent"] for lane in lanes),
-        replied=sum(lane["counts"]["replied"] for lane in lanes),
-        unsent=sum(lane["counts"]["unsent"] for lane in lanes),
+        sent=sum(c["sent"] for c in counts),
+        replied=sum(c["replied"] for c in counts),
+        from_warm_up=sum(c["replied_in_window"] - c["replied"] for c in counts),
+        unsent=sum(c["unsent"] for c in counts),
         in_flight=sum(lane["in_flight"] for lane in lanes),
         failures=merge_failures(f for lane in lanes for f in tally.failures_of(lane, job.secrets)),
         last_second=histogram.merge(Histogram(**packed) for packed in latest),

@@ -13,7 +13,8 @@ from typing import Any
 from servemark import _native
 from servemark.core.wire import Request
 from servemark.generator import engine
-from servemark.generator.plan import Job, engine_plan
+from servemark.generator.job import Job
+from servemark.generator.plan import engine_plan
 
 ABANDONED_AFTER_S = 30.0
 """Without word from the coordinator for this long, the load stops and its memory is freed."""

@@ -7,7 +7,7 @@ from servemark.core.measurement import Failure
 from servemark.core.records import Load
 from servemark.core.wire import Endpoint, Request
 from servemark.generator.engine import measure
-from servemark.generator.plan import Job, UnreachableError
+from servemark.generator.job import Job, UnreachableError
 
 
 def call(endpoint: Endpoint, request: Request, timeout_s: float) -> bytes | Failure:

@@ -6,7 +6,7 @@ from typing import Any
 from servemark.core.histogram import Histogram
 from servemark.core.measurement import Failure, Measurement, Sample, Second, merge_failures
 from servemark.generator import failures
-from servemark.generator.plan import Job
+from servemark.generator.job import Job
 from servemark.generator.redaction import printable
 
 Judge = Callable[[int, bytes], str | None]
@@ -37,6 +37,9 @@ def measurement(
     job: Job, lane: Raw, tally: Raw, window_s: float, lanes_on_thread: int, judge: Judge | None
 ) -> Measurement:
     counts, secrets = tally["counts"], job.secrets
+    if lane["rate"] is None and lane["skip"] + counts["sent"] == lane["count"]:
+        # It is through its count. A slower URL's time is no part of this one's throughput.
+        window_s = min(window_s, tally["last_finish_ns"] / 1e9)
     verified = wrong = wrong_in_window = 0
     example = None
     for request, body, seen in tally["replies"]:
@@ -87,5 +90,4 @@ def _offered_rps(job: Job, lane: Raw, counts: Raw, window_s: float) -> float | N
     taken = counts["sent"] + counts["unsent"]
     if job.load.arrivals == "constant" or taken == lane["count"]:
         return float(lane["rate"])
-    span_s = window_s if job.load.requests is None else counts["last_due_ns"] / 1e9
-    return taken / span_s if span_s else 0.0
+    return taken / window_s if window_s else 0.0

@@ -15,8 +15,8 @@ from servemark.core import files, limits
 from servemark.core.errors import InputError, ServemarkError
 from servemark.core.records import Load
 from servemark.core.wire import Endpoint, Tls, parse_url
-from servemark.generator import plan
 from servemark.generator.engine import measure
+from servemark.generator.job import Job, check
 from servemark.ghz import report, requests, schema
 from servemark.ghz.settings import Settings, read_settings
 from servemark.loading.live import watching
@@ -56,7 +56,7 @@ def _load(settings: Settings) -> Load:
         max_in_flight=settings["concurrency"],
         threads=settings["cpus"],
     )
-    plan.check(load)
+    check(load)
     return load
 
 
@@ -102,7 +102,7 @@ def main(arguments: Sequence[str]) -> int:
     method = _method(settings, server)
     sent, shared = requests.build(settings, data, metadata, method)
     path = f"/{method.containing_service.full_name}/{method.name}"
-    job = plan.Job(
+    job = Job(
         [replace(server, path=path, headers=server.headers + shared)],
         sent,
         load,

@@ -3,7 +3,7 @@
 from servemark.core import units
 from servemark.core.errors import InputError, choose
 from servemark.core.records import DEFAULT_CONCURRENCY, Arrivals, Load
-from servemark.generator import plan
+from servemark.generator.job import check
 
 DEFAULT_DURATION_S = 10.0
 
@@ -41,5 +41,5 @@ def make_load(
         threads,
         seed,
     )
-    plan.check(load)
+    check(load)
     return load

@@ -10,7 +10,7 @@ from servemark.core import files, limits
 from servemark.core.errors import InputError
 from servemark.core.records import Load
 from servemark.core.wire import Endpoint, Headers, Request, Tls, parse_url
-from servemark.generator.plan import Job
+from servemark.generator.job import Job
 from servemark.generator.tally import Judge
 from servemark.loading import expect
 

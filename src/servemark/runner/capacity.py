@@ -44,7 +44,6 @@ class Search:
         self._urls, self._warmup_s, self._idle_ms = urls, base.warmup_s, 0.0
         self._seeds = itertools.count(1000 * base.seed % 2**31)
         self._probes: list[Probe] = []
-        self._http = False
 
     def run(self) -> Capacity:
         goal = self._goal
@@ -60,7 +59,7 @@ class Search:
             if alone.failed:
                 cause = f"{alone.failed:,} of {alone.sent:,} fail ({alone.failures[0].code})"
             return self._none(f"even with one request at a time, {cause}")
-        self._idle_ms, self._http = alone.latency.percentile_ms(50), alone.url.startswith("http")
+        self._idle_ms = alone.latency.percentile_ms(50)
         saturating = self._closed(max(self._urls, SATURATING_CONCURRENCY), self._warmup_s)
         if saturating.failed:
             self._drain()
@@ -125,7 +124,7 @@ class Search:
             requests=count,
             timeout_s=max(self._base.timeout_s, 2 * goal.limit_ms / 1000),
             warmup_s=PROBE_WARMUP_S,
-            connections=self._base.connections or self._pool(rate),
+            warm_connections=self._pool(rate),
             max_in_flight=in_flight,
             seed=next(self._seeds),
         )
@@ -146,22 +145,26 @@ class Search:
             self._drain()
         return probe
 
-    def _pool(self, rate: float) -> int | None:
+    def _pool(self, rate: float) -> int:
         """HTTP connections to open beforehand. A busy server can be slow to accept new ones, which
         a client with a warm pool would never see. By Little's law, a server that meets a tail
-        objective has about rate x limit in flight at most, so this pool does not hold it back."""
+        objective has about rate x limit in flight at most."""
         size = self._urls * 16 + math.ceil(3 * rate * self._goal.limit_ms / 1000)
-        return size if self._http and self._goal.percentile >= 95 and size <= LARGEST_POOL else None
+        return size if self._goal.percentile >= 95 and size <= LARGEST_POOL else 0
 
     def _hopeless(self, allowed: int) -> Watcher:
         late_by_second: dict[int, int] = {}
+        from_warm_up = 0
 
         def watch(live: Live) -> str | None:
-            # A second's histogram is good to 1%.
+            nonlocal from_warm_up
+            # A second's histogram is good to 1%, and holds the warm-up's last replies too.
+            from_warm_up = max(from_warm_up, live.from_warm_up)
             late_by_second[live.whole_seconds] = live.last_second.count_over(
                 self._goal.limit_ms * 1.01e6
             )
-            known = sum(late_by_second.values()) + live.unsent + sum(f.count for f in live.failures)
+            late = max(0, sum(late_by_second.values()) - from_warm_up)
+            known = late + live.unsent + sum(f.count for f in live.failures)
             return HOPELESS if known > allowed else None
 
         return watch

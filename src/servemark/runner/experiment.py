@@ -14,7 +14,7 @@ from servemark.experiment.plan import Plan
 from servemark.experiment.training import training_s
 from servemark.generator import cluster
 from servemark.generator.engine import allow_files
-from servemark.generator.plan import connection_counts
+from servemark.generator.lanes import connection_counts
 from servemark.protocols import PROTOCOLS
 from servemark.runner import provisioning, serving, training, usage
 from servemark.runner.progress import Progress

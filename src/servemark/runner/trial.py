@@ -11,7 +11,8 @@ from servemark.core.records import Load, Objective, Trial, Usage
 from servemark.deploy import cores
 from servemark.generator.cluster import ClusterError
 from servemark.generator.engine import Generate, Live, Watcher
-from servemark.generator.plan import Job, connection_counts
+from servemark.generator.job import Job
+from servemark.generator.lanes import connection_counts
 from servemark.runner import capacity, usage, verify
 from servemark.runner.hosting import Hosted
 from servemark.runner.workload import Workload
@@ -104,6 +105,7 @@ def run_trial(
         trial,
         distinct_inputs=workload.distinct,
         shared_cores=bool(hosted.processes) and not bench.placement.apart,
+        hyperthreads=bench.placement.hyperthreads,
         settings=_settings(bench, workload, load),
     )
     try:

@@ -9,7 +9,7 @@ from servemark.core.errors import ServemarkError
 from servemark.core.measurement import Measurement
 from servemark.core.records import Load
 from servemark.generator.engine import measure
-from servemark.generator.plan import Job, UnreachableError
+from servemark.generator.job import Job, UnreachableError
 from servemark.runner.hosting import Hosted
 from servemark.runner.workload import Workload
 
@@ -86,8 +86,10 @@ def verify(hosted: Hosted, workload: Workload, timeout_s: float) -> Measurement:
     """
     count = len(workload.requests)
     twice = range(1, min(count, ASKED_TWICE))
-    pairs = [send for index in twice for send in ((index, FRESH), (index - 1, REPEATED))]
-    rest = [(index, OTHER) for index in range(len(twice), count)]
+    # Both groups hold the same inputs, since some cost more than others.
+    steps = (((index, FRESH), (index - 1, REPEATED)) for index in range(1, len(twice) + 2))
+    pairs = [(index, group) for step in steps for index, group in step if index in twice]
+    rest = [(index, OTHER) for index in range(count) if index not in twice]
     try:
         timed = [_send(hosted, workload.arranged(pairs), timeout_s, slots=1)] if pairs else []
         return measurement.merge([*timed, _send(hosted, workload.arranged(rest), timeout_s)])
