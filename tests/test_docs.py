@@ -85,7 +85,9 @@ def test_the_pages_examples_and_links_work(page, addresses, folder):
         assert linked.exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.+)", linked.read_text())
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings
+            ]
     assert "@@" not in text
     for written, real in addresses.items():
         text = text.replace(written, real)
