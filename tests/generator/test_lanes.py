@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from support.http_server import after, reply
 import servemark
 from servemark.core.records import Load
 from servemark.core.wire import Endpoint, Request, parse_url
+from servemark.generator.engine import measure
 from servemark.generator.job import Job
 from servemark.generator.lanes import lanes
 
@@ -90,3 +92,12 @@ def test_lanes_add_up_to_the_load(concurrency, threads, urls, count, scheme):
     assert sum(lane["count"] for lane in shares) == count
     assert all(1 <= lane["connections"] <= lane["max_in_flight"] for lane in shares)
     assert {lane["target"] for lane in shares} == set(range(urls))
+
+
+def test_the_poisson_arrivals_of_two_lanes_are_independent():
+    load = Load(rate=2000, arrivals="poisson", duration_s=2.0)
+    with http_server.serve() as server:
+        job = Job([parse_url(server.url)] * 2, [Request(b"")], load)
+        gaps = [np.diff(sorted(s.start_ns for s in part.samples)) for part in measure(job)]
+    shared = min(map(len, gaps))
+    assert abs(np.corrcoef(gaps[0][:shared], gaps[1][:shared])[0, 1]) < 0.1

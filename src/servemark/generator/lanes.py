@@ -5,6 +5,7 @@ have made it: the same mix of requests, the same end, and no queue that one lane
 """
 
 import math
+import random
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -80,7 +81,8 @@ def lanes(job: Job) -> list[dict[str, Any]]:
             "poisson": load.arrivals == "poisson",
             "span_ns": None if span_s is None else nanoseconds(span_s),
             "phase_ns": nanoseconds(index * stagger_s),
-            "seed": load.seed << 20 | index,
+            # The engine draws correlated numbers from seeds that are alike.
+            "seed": random.Random(load.seed << 20 | index).getrandbits(64),
             "stride": stride,
         }
         for index in range(count)
