@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import hashlib
 import sqlite3
 import zlib
@@ -70,7 +71,16 @@ def _is_started(db: sqlite3.Connection, folder: Path) -> bool:
 
 def _load(db: sqlite3.Connection, kind: str) -> tuple[Any, ...]:
     rows = db.execute("SELECT zlib_json FROM records WHERE kind = ? ORDER BY rowid", (kind,))
-    return tuple(_KINDS[kind].validate_json(zlib.decompress(blob)) for (blob,) in rows.fetchall())
+    # Each trial brings thousands of samples, all of which the collector would walk again and again.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return tuple(
+            _KINDS[kind].validate_json(zlib.decompress(blob)) for (blob,) in rows.fetchall()
+        )
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _insert(db: sqlite3.Connection, record: Any, identity: str, status: str | None) -> None:
