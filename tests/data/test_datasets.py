@@ -133,6 +133,7 @@ def test_float32_files_stay_float32_for_training(tmp_path):
         ({"age": [[1], [2]], "town": ["a"]}, MIXED, "differ in their number of rows"),
         ([[300]], [TensorSpec("x", "uint8", (-1, 1))], "holds 300"),
         ([{"features": [1, 2]}, {"features": [1]}], [X], "observation 2 has 1 features"),
+        ([{"x": [1, 2], "w": 1}, {"x": None, "w": 2}], [X], "row 2 has no list in 'x'"),
         ([], [X], "no rows"),
         ([[]], [X], "no rows"),
         (7, [X], "no rows"),
@@ -233,3 +234,13 @@ def test_an_image_of_billions_of_pixels_is_refused(tmp_path, dtype, shape):
     )
     with pytest.raises(InputError, match=r"a\.png: the image is over the limit"):
         read(tmp_path, TensorSpec("x", dtype, shape))
+
+
+@pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zip"])
+def test_a_packed_file_gives_the_same_rows(tmp_path, ending):
+    FRAME.to_csv(table := tmp_path / f"d.csv.{ending}")
+    FRAME.to_json(lines := tmp_path / f"d.jsonl.{ending}", orient="records", lines=True)
+    assert read_matrix(table)[0].tolist() == read_matrix(lines)[0].tolist() == ROWS.tolist()
+    table.write_bytes(table.read_bytes()[:-9])
+    with pytest.raises(InputError, match="Unpack it, or copy it again"):
+        read_matrix(table)

@@ -1,1 +1,1 @@
-"""The leaves: frozen records and small helpers that import nothing else of servemark."""
+"""Errors, limits, units and the plain values that every part uses."""

@@ -4,11 +4,19 @@ The readers are imported on first use, since Arrow takes a while to load and mos
 """
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from servemark.core.tensors import Array, Signature, Tensors
+
+if TYPE_CHECKING:
+    from servemark.data.table import Table
+
+_GAP = b"-:"
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,10 @@ class Dataset:
     tensors: Tensors
     batches: tuple[int, ...] = ()
     """The size of each batch, if the file itself divides its rows into batches."""
+    path: Path = Path()
+    table: "Table | None" = None
+    columns: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The columns of that table from which each input came."""
 
     @property
     def digest(self) -> str:
@@ -25,16 +37,34 @@ class Dataset:
                 digest.update(array.tobytes())
                 continue
             for item in array.flat:
-                content = item.encode() if isinstance(item, str) else item
-                digest.update(b"%d:%b" % (len(content), content))
+                text = repr(item.tolist()) if isinstance(item, np.ndarray) else item
+                content = text.encode() if isinstance(text, str) else text
+                digest.update(_GAP if content is None else b"%d:%b" % (len(content), content))
         return digest.hexdigest()
 
+    def place(self, row: int, name: str | None = None, position: int = 0) -> str:
+        """Where an example stands in the file, or one value of one of its inputs."""
+        if self.table is None:
+            within = f", {name!r}, column {position + 1}" if name else ""
+            return f"{self.path}: data row {row + 1}{within}"
+        if name is None:
+            return f"{self.path}: row {self.table.row_numbers[row]}"
+        return self.table.place(row, self.columns[name][position])
 
-def read_dataset(path: Path, signature: Signature) -> Dataset:
-    from servemark.data import fitting, source
 
-    opened = source.read_source(path)
-    return Dataset(fitting.fit(opened, signature.inputs), opened.batches)
+def read_dataset(path: Path, signature: Signature, label_column: str | None = None) -> Dataset:
+    from servemark.data import fitting, labels, source
+
+    sentences = [spec.prose for spec in signature.inputs] == [True]
+    found = source.read_source(path, sentences)
+    found = labels.split(found, label_column)[0] if label_column else found
+    return fitting.fit(found, signature.inputs)
+
+
+def read_labels(path: Path, column: str) -> Array:
+    from servemark.data import labels, source
+
+    return labels.split(source.read_source(path), column)[1]
 
 
 def read_matrix(path: Path, columns: Sequence[str] = ()) -> tuple[Array, tuple[str, ...]]:

@@ -10,7 +10,7 @@ import pyarrow.parquet
 
 from servemark.core import limits
 from servemark.core.errors import InputError
-from servemark.core.tensors import Array
+from servemark.core.tensors import Array, ragged
 from servemark.data.table import Table
 
 
@@ -50,7 +50,8 @@ def _records(path: Path, records: Array) -> Table:
     return Table(path, names, columns, np.arange(1, len(records) + 1))
 
 
-def read_parquet(path: Path) -> Table | dict[str, Array]:
+def read_parquet(path: Path) -> tuple[Table | None, dict[str, Array]]:
+    """The columns of single values, and those of lists."""
     try:
         metadata = pyarrow.parquet.read_metadata(path)
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
@@ -67,10 +68,24 @@ def read_parquet(path: Path) -> Table | dict[str, Array]:
         raise InputError(f"{path} is not a Parquet file: {str(error)[:200]}") from None
     if not len(table) or not columns:
         raise InputError(f"{path} holds no rows.")
-    names = tuple(table.column_names)
-    if any(pa.types.is_nested(column.type) for column in columns):
-        return {name: _nested(path, name, it) for name, it in zip(names, columns, strict=True)}
-    return Table(path, names, columns, np.arange(1, len(table) + 1))
+    named = list(zip(table.column_names, columns, strict=True))
+    flat = [(name, cells) for name, cells in named if not pa.types.is_nested(cells.type)]
+    arrays = {}
+    for name, cells in named:
+        try:
+            if pa.types.is_nested(cells.type):
+                arrays[name] = _nested(path, name, cells)
+        except InputError:
+            # Records and tags are notes that no model takes. Lists of numbers are data.
+            kind = cells.type
+            while _is_list(kind):
+                kind = kind.value_type
+            if pa.types.is_primitive(kind) or len(named) == 1:
+                raise
+    if not flat:
+        return None, arrays
+    names, columns = map(list, zip(*flat, strict=True))
+    return Table(path, tuple(names), columns, np.arange(1, len(table) + 1)), arrays
 
 
 def _text_bytes(cells: Any) -> int:
@@ -95,14 +110,19 @@ def _plain(cells: Any) -> Any:
 
 def _nested(path: Path, name: str, cells: Any) -> Array:
     """A column of lists, such as embeddings, is an array with more axes."""
-    shape = [len(cells)]
+    shape, lengths = [len(cells)], None
     while _is_list(cells.type) and not cells.null_count:
-        sizes = pc.unique(pc.list_value_length(cells)).to_pylist()
-        if len(sizes) != 1:
+        counts = pc.list_value_length(cells).to_numpy()
+        if len(set(counts)) == 1:
+            shape.append(counts[0])
+        elif len(shape) == 1 and lengths is None:
+            shape, lengths = [counts.sum()], counts
+        else:
             break
-        shape.append(sizes[0])
         cells = pc.list_flatten(cells)
-    if cells.null_count or pa.types.is_nested(cells.type):
-        raise InputError(f"{path}: column {name!r} must hold lists of one length, with no gaps.")
+    if pa.types.is_nested(cells.type):
+        raise InputError(
+            f"{path}: column {name!r} must hold a list in every row, of numbers or of text."
+        )
     values: Array = _plain(cells).to_numpy().reshape(shape)
-    return values
+    return values if lengths is None else ragged(np.split(values, np.cumsum(lengths)[:-1]))

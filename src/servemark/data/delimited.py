@@ -1,11 +1,9 @@
 """CSV and its relatives, as people and spreadsheets save them."""
 
-import csv
-import io
-import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,140 +14,87 @@ import pyarrow.csv
 
 from servemark.core import files, limits
 from servemark.core.errors import InputError
-from servemark.data import notation
-from servemark.data.table import Table
+from servemark.core.tensors import Array
+from servemark.data import comments, footer, header, quoting, sample
+from servemark.data.sample import Row, Sample
+from servemark.data.table import Labelled, Table
 
 MAX_BYTES = 1024 * limits.MIB
 MAX_COLUMNS = 100_000
-_HEAD_ROWS = 200
-_HEAD_CHARACTERS = 8 * limits.MIB
-_SEPARATORS = "\t;|,"
-"""Where two fit equally well, the earlier wins: `1,5;2,5` is two numbers."""
-_VALUE = re.compile(
-    rf"{notation.ANY}|^([-+]?(nan|inf|infinity)|#?n/?a|null|true|false)$", re.IGNORECASE
-)
 
-Rows = list[list[str]]
+
+@dataclass(frozen=True)
+class _Rows:
+    cells: Any
+    """An Arrow table of text."""
+    numbers: Array
+
+    def where(self, kept: Array) -> "_Rows":
+        return self if kept.all() else _Rows(self.cells.filter(kept), self.numbers[kept])
+
+    def before(self, end: int) -> "_Rows":
+        return _Rows(self.cells[:end], self.numbers[:end])
+
+    def trimmed(self, part: slice) -> list[Row]:
+        columns = [it[part].to_pylist() for it in self.cells.columns]
+        return [[cell.strip() for cell in row] for row in zip(*columns, strict=True)]
 
 
 def read(path: Path) -> Table:
     text = files.read_text(path, MAX_BYTES)
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
-    separator = _separator(path, text)
-    if separator == " ":
-        text = re.sub(r"(?m)^[# ]+| +(?=[ \r]|$)", "", text)
-    head = _head(path, text, separator)
-    width = _usual_width(head)[0]
+    form = sample.take(path, text)
+    separator, width = form.separator, form.width
     if not width:
         raise InputError(f"{path} holds no rows.")
     if width > MAX_COLUMNS:
         raise InputError(f"{path} has {width:,} columns, over the limit of {MAX_COLUMNS:,}.")
-    names, skipped = _header(path, head, width, separator)
-    columns, numbers = _body(path, text, separator, width, skipped)
-    # A separator at the end of each line makes an empty column, and pandas and R write their row
-    # labels as a first column without a name.
-    kept = [
-        i
-        for i, cells in enumerate(columns)
-        if (names and names[i]) or (pc.any(pc.not_equal(cells, "")).as_py() and (i or not names))
-    ]
-    names = tuple(names[i] for i in kept) if names else ()
-    return Table(path, names, [columns[i] for i in kept], numbers, decimal_comma=separator == ";")
+    if separator == " ":
+        text = sample.single_spaced(text)
+    commented = comments.names(text, form)
+    text = quoting.strict(path, text, separator, comments.remover(path, text, form))
+    top = header.find(path, sample.records(text, separator), width, separator, commented)
+    names = top.names
+    content = text.encode()
+    del text
+    rows, uneven = _parse(path, content, form, top.rows)
+    del content
+    rows = rows.where(~_equal_to(rows, [""] * width) & (rows.numbers > top.rows))
+    first = rows.trimmed(slice(max(10, min(sample.ROWS, sample.CELLS // width))))
+    numeric = sample.numeric(first, width)
+    if any(map(sample.is_word, names)) and (width > 1 or numeric[0]):
+        # Files that were joined end to end.
+        rows = rows.where(~_equal_to(rows, names))
+    rows = _without_notes(path, rows, uneven, numeric)
+    if not len(rows.numbers):
+        raise InputError(f"{path} has a header, but no rows of data.")
+    _check_swallowed(path, rows, separator, numeric)
+    whole = Table(path, tuple(names), rows.cells.columns, rows.numbers, separator == ";", False)
+    totals = footer.totals(whole, numeric, rows.trimmed(slice(-10, None)))
+    return _table(path, names, rows.before(len(rows.numbers) - totals), separator)
 
 
-def _head(path: Path, text: str, separator: str) -> Rows:
-    reader = csv.reader(io.StringIO(text[:_HEAD_CHARACTERS], newline=""), delimiter=separator)
-    try:
-        return [[cell.strip() for cell in row] for row in islice(reader, _HEAD_ROWS)]
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV: {error}. Check its quotes.") from None
-
-
-def _usual_width(rows: Rows) -> tuple[int, int]:
-    """The commonest number of cells, and how many rows have it. Earlier rows lose a tie."""
-    widths = Counter(len(row) for row in reversed(rows) if any(row))
-    return widths.most_common(1)[0] if widths else (0, 0)
-
-
-def _separator(path: Path, text: str) -> str:
-    start = text[:_HEAD_CHARACTERS]
-    fits = {it: _usual_width(_head(path, start, it)) for it in _SEPARATORS if it in start}
-    if splitting := [it for it, (width, _) in fits.items() if width > 1]:
-        return max(splitting, key=lambda it: fits[it][1])
-    # As numpy.savetxt writes by default.
-    words = [line.split() for line in start.splitlines()[:_HEAD_ROWS] if line.strip()]
-    numeric = sum(len(row) > 1 and all(map(_VALUE.match, row)) for row in words)
-    if numeric and 2 * numeric >= len(words):
-        return " "
-    return "\t" if "," in fits and "\t" not in fits else ","
-
-
-def _header(path: Path, rows: Rows, width: int, separator: str) -> tuple[tuple[str, ...], int]:
-    """The names, if there are any, and how many rows come before the data."""
-    titles = []
-    for index, row in enumerate(rows):
-        filled = [cell for cell in row if cell]
-        if not filled:
-            continue
-        lone = len(filled) == 1 and row[0] and width > 1
-        below = [other for other in rows[index + 1 :] if any(other)]
-        # Above a single column, only the last line of text before the numbers is the name.
-        lone = lone or (width == 1 and _leads_to_numbers(below))
-        if not _VALUE.match(filled[0]) and (len(row) != width or lone):
-            titles.append(index)
-            continue
-        if not any(map(_VALUE.match, filled)) or _counts_columns(row, below):
-            return tuple(cell.removeprefix("# ") for cell in row), index + 1
-        for title in titles:
-            # With no header below it, such a line may be the header, or a damaged row.
-            if sum(map(bool, rows[title])) > 1:
-                raise _ragged(path, title + 1, len(rows[title]), width)
-        commas = separator == "," and width == 2 and titles and len(rows[titles[-1]]) == 1
-        if commas and all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(it)) for it in [row, *below]):
-            raise InputError(
-                f"{path}: row {index + 1} could be two numbers, or one with a decimal comma. "
-                "Use a decimal point, or name both columns in a header row."
-            )
-        return (), index
-    raise InputError(f"{path} holds no rows of data among its first {_HEAD_ROWS} lines.")
-
-
-def _leads_to_numbers(below: Rows) -> bool:
-    words = [not _VALUE.match(row[0]) for row in below]
-    return bool(words) and words[0] and not words[-1] and words == sorted(words, reverse=True)
-
-
-def _counts_columns(row: Sequence[str], below: Rows) -> bool:
-    """pandas names the columns of a plain array 0, 1, 2 and so on."""
-    labelled = not row[0]
-    if list(row[labelled:]) != [str(i) for i in range(len(row) - labelled)]:
-        return False
-    return labelled or (bool(below) and not any(c.lstrip("-").isdigit() for r in below for c in r))
-
-
-def _body(path: Path, text: str, separator: str, width: int, skip: int) -> tuple[list[Any], Any]:
-    """The columns without blank rows, and each row's number in the file."""
-    blank: list[int] = []
-    ragged: list[InputError] = []
+def _parse(path: Path, content: bytes, form: Sample, skip: int) -> tuple[_Rows, dict[int, Row]]:
+    """The rows of the usual width, and by their numbers the few others, which may be notes."""
+    skipped: list[int] = []
+    uneven: dict[int, Row] = {}
 
     def odd_row(row: Any) -> str:
-        if row.number > skip and row.text.replace(separator, "").strip():
-            ragged.append(_ragged(path, row.number, row.actual_columns, width))
-            return "error"
-        blank.append(row.number)
-        return "skip"
+        cells = [it.strip() for it in quoting.split(row.text, 0, form.separator).cells]
+        if row.number > skip and any(cells):
+            uneven[row.number] = cells
+        skipped.append(row.number)
+        return "error" if len(uneven) > footer.ROWS else "skip"
 
-    names = [str(i) for i in range(width)]
+    names = [str(i) for i in range(form.width)]
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(text.encode()),
+            pa.BufferReader(content),
             # Rows are numbered only on one thread.
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=32 * limits.MIB, column_names=names
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=separator,
+                delimiter=form.separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=odd_row,
@@ -157,22 +102,97 @@ def _body(path: Path, text: str, separator: str, width: int, skip: int) -> tuple
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
     except pa.ArrowException as error:
-        invalid = InputError(f"{path} is not valid CSV: {str(error)[:200]}. Check its quotes.")
-        raise (ragged[0] if ragged else invalid) from None
-    numbers = np.delete(np.arange(1, len(table) + len(blank) + 1), np.array(blank, int) - 1)
-    columns = [pc.utf8_trim_whitespace(cells) for cells in table.columns]
-    kept = np.zeros(len(table), bool)
-    for cells in columns:
-        kept |= pc.not_equal(cells, "").to_numpy()
-    kept &= numbers > skip
-    if not kept.any():
-        raise InputError(f"{path} has a header, but no rows of data.")
-    mask = pa.array(kept)
-    return [cells.filter(mask) for cells in columns], numbers[kept]
+        if uneven:
+            raise header.ragged(path, min(uneven), len(uneven[min(uneven)]), form.width) from None
+        raise InputError(
+            f"{path} is not valid CSV: {str(error)[:200]}. Check its quotes."
+        ) from None
+    numbers = np.delete(np.arange(1, len(table) + len(skipped) + 1), np.array(skipped, int) - 1)
+    return _Rows(table, numbers), uneven
 
 
-def _ragged(path: Path, row: int, cells: int, width: int) -> InputError:
-    return InputError(
-        f"{path}: row {row} has {cells} cells, but most rows have {width}. Give every row the same "
-        "number, and put quotes around a cell that holds the separator."
+def _equal_to(rows: _Rows, row: Row) -> Array:
+    same = np.ones(len(rows.numbers), bool)
+    for cells, wanted in zip(rows.cells.columns, row, strict=True):
+        if not same.any():
+            break
+        same &= pc.equal(pc.utf8_trim(cells, " \t\r\n\xa0\ufeff"), wanted).to_numpy()
+    return same
+
+
+def _without_notes(
+    path: Path, rows: _Rows, uneven: dict[int, Row], numeric: Sequence[bool]
+) -> _Rows:
+    last = slice(-footer.ROWS, None)
+    tail = dict(zip(rows.numbers[last].tolist(), rows.trimmed(last), strict=True)) | uneven
+    order = sorted(tail)
+    breaks = [it for previous, it in pairwise(order) if it > previous + 1]
+    above = [tail[it] for it in order[: max(1, len(order) // 2)]]
+    # One blank row sets notes off. Many are only the file's spacing.
+    apart = breaks[0] if 0 < len(breaks) <= 2 and breaks[0] != order[1] else np.inf
+    while len(order) > 1 and footer.is_note(tail[order[-1]], numeric, order[-1] >= apart, above):
+        order.pop()
+    if faults := [it for it in order if it in uneven]:
+        raise header.ragged(path, faults[0], len(uneven[faults[0]]), len(numeric))
+    return rows.before(int(np.searchsorted(rows.numbers, order[-1], "right"))) if order else rows
+
+
+def _check_swallowed(path: Path, rows: _Rows, separator: str, numeric: Sequence[bool]) -> None:
+    """Two stray quotes make valid CSV, in which one cell holds all the rows between them."""
+    width = len(numeric)
+    if not any(numeric):
+        return
+    for cells in rows.cells.columns:
+        # Looking at the bytes is far quicker than searching each cell.
+        if not any(b"\n" in it.buffers()[2].to_pybytes() for it in cells.chunks if len(it)):
+            continue
+        breaks = pc.count_substring(cells, "\n").to_numpy()
+        marks = pc.count_substring(cells, separator).to_numpy()
+        for at in np.flatnonzero((breaks > 0) & (marks == breaks * (width - 1)))[:100].tolist():
+            [row] = rows.trimmed(slice(at, at + 1))
+            lines = [it.split(separator) for it in separator.join(row).split("\n")]
+            if all(sample.could_be_row(it, numeric) for it in lines):
+                raise InputError(
+                    f"{path}: row {rows.numbers[at]} has a quoted cell that takes in what look "
+                    f"like {len(lines)} rows. Remove the stray quotes, or the cell's line breaks."
+                )
+
+
+def _table(path: Path, names: Row, rows: _Rows, separator: str) -> Table:
+    columns = rows.cells.columns
+    # A separator at the end of each line makes an empty column.
+    kept = [
+        i
+        for i, cells in enumerate(columns)
+        if (names and names[i]) or _is_filled(cells[:100]) or _is_filled(cells)
+    ]
+    # pandas and R write their row labels as a first column without a name.
+    labels = [kept.pop(0)] if names and not names[0] and kept[0] == 0 else []
+    shown = [columns[i] for i in kept]
+    aliases = _as_pandas_names(names)
+    return Table(
+        path,
+        tuple(names[i] for i in kept if names),
+        Labelled(shown, columns[0]) if labels else shown,
+        rows.numbers,
+        decimal_comma=separator == ";",
+        typed=False,
+        aliases=tuple(aliases[i] for i in kept + labels if names),
     )
+
+
+def _is_filled(cells: Any) -> bool:
+    return bool(pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells), "")).as_py())
+
+
+def _as_pandas_names(names: Row) -> list[str]:
+    taken, repeats, result = set(names), Counter[str](), []
+    first = {name: place for place, name in reversed(list(enumerate(names)))}
+    for place, name in enumerate(names):
+        alias = stem = name or f"Unnamed: {place}"
+        while alias in taken and first.get(alias) != place:
+            repeats[stem] += 1
+            alias = f"{stem}.{repeats[stem]}"
+        taken.add(alias)
+        result.append(alias)
+    return result

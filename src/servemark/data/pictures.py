@@ -1,18 +1,19 @@
 """A folder of images, as the files' bytes or as decoded tensors."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from servemark.codec import BadInputError, images
 from servemark.core import files, limits
 from servemark.core.errors import InputError
 from servemark.core.tensors import Array, TensorSpec
 from servemark.data.binary import check_unpacked
-from servemark.servers import images
-from servemark.servers.checks import BadInputError
 
 SUFFIXES = (".jpg", ".jpeg", ".png")
 MAX_FILES = 100_000
@@ -49,8 +50,8 @@ def as_input(pictures: Pictures, spec: TensorSpec) -> Array:
     if spec.dtype == "bytes":
         check_unpacked(pictures.path, sum(file.stat().st_size for file in pictures.files))
         contents = np.array([_content(file) for file in pictures.files], object)
-        return contents.reshape(-1, *[1] * (len(spec.shape) - 1))
-    match spec.shape[1:] if spec.dtype not in ("str", "bool", "int8") else ():
+        return contents.reshape(-1, *[1] * len(spec.example_shape))
+    match spec.example_shape if spec.dtype not in ("str", "bool", "int8") else ():
         case (1 | 3 as channels, height, width):
             order = (2, 0, 1)
         case (height, width, 1 | 3 as channels):
@@ -65,29 +66,24 @@ def as_input(pictures: Pictures, spec: TensorSpec) -> Array:
     check_unpacked(pictures.path, math.prod(shape) * np.dtype(spec.dtype).itemsize)
     tensor = np.empty(shape, spec.dtype)
     for index, file in enumerate(pictures.files):
-        tensor[index] = _pixels(file, files.read_bytes(file, MAX_FILE_BYTES), sizes).transpose(
-            order
-        )
+        with _naming(file):
+            pixels = images.decode(files.read_bytes(file, MAX_FILE_BYTES), *sizes)
+        tensor[index] = pixels.transpose(order)
     if tensor.dtype.kind == "f":
         tensor /= 255
-    return tensor.reshape(shape[: len(spec.shape)])
+    return tensor.reshape(shape[: 1 + len(spec.example_shape)])
 
 
 def _content(file: Path) -> bytes:
     content = files.read_bytes(file, MAX_FILE_BYTES)
-    try:
+    with _naming(file):
         images.open_image(content)
-    except BadInputError as error:
-        raise _unreadable(file, error) from None
     return content
 
 
-def _pixels(file: Path, content: bytes, sizes: tuple[int, int, int]) -> Array:
+@contextlib.contextmanager
+def _naming(file: Path) -> Iterator[None]:
     try:
-        return images.decode(content, *sizes)
+        yield
     except BadInputError as error:
-        raise _unreadable(file, error) from None
-
-
-def _unreadable(file: Path, error: BadInputError) -> InputError:
-    return InputError(f"{file}: {error}. Replace or remove it.")
+        raise InputError(f"{file}: {error}. Replace or remove it.") from None
