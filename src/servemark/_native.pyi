@@ -37,4 +37,7 @@ class TonicServer:
         max_message_bytes: int,
         grace_s: float,
     ) -> None: ...
+    @staticmethod
+    def onnx(config: Mapping[str, Any], address: tuple[str, int]) -> TonicServer:
+        """`config` has the shape of `Config` in rust/tonic/src/config.rs."""
     def stop(self) -> None: ...

@@ -1,8 +1,9 @@
-use std::net::{IpAddr, SocketAddr};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
+use pythonize::depythonize;
 use servemark_tonic::{Fault, Server, Settings};
 
 #[pyclass]
@@ -16,6 +17,11 @@ fn os_error(fault: Fault) -> PyErr {
     PyOSError::new_err(fault.to_string())
 }
 
+fn resolve(address: &(String, u16)) -> PyResult<SocketAddr> {
+    let unknown = || PyOSError::new_err(format!("{} has no address", address.0));
+    address.to_socket_addrs()?.next().ok_or_else(unknown)
+}
+
 #[pymethods]
 impl TonicServer {
     #[new]
@@ -26,10 +32,18 @@ impl TonicServer {
         max_message_bytes: usize,
         grace_s: f64,
     ) -> PyResult<Self> {
-        let address = SocketAddr::new(address.0.parse::<IpAddr>()?, address.1);
+        let address = resolve(&address)?;
         let grace = Duration::from_secs_f64(grace_s);
         let settings = Settings { address, threads, max_message_bytes, grace };
-        let server = Server::start(crate::linfa::model(&centroids)?, settings).map_err(os_error)?;
+        let server =
+            Server::clustering(crate::linfa::model(&centroids)?, settings).map_err(os_error)?;
+        Ok(Self { port: server.port, server: Some(server) })
+    }
+
+    #[staticmethod]
+    fn onnx(config: &Bound<PyAny>, address: (String, u16)) -> PyResult<Self> {
+        let (py, config, address) = (config.py(), depythonize(config)?, resolve(&address)?);
+        let server = py.detach(|| Server::onnx(config, address)).map_err(os_error)?;
         Ok(Self { port: server.port, server: Some(server) })
     }
 

@@ -18,12 +18,6 @@ impl Clock {
     pub fn now(self) -> u64 {
         self.0.elapsed().as_nanos() as u64
     }
-
-    pub fn sleep_until(self, moment: u64) {
-        if let Some(left @ 1..) = moment.checked_sub(self.now()) {
-            std::thread::sleep(Duration::from_nanos(left));
-        }
-    }
 }
 
 pub fn thread_cpu_ns() -> u64 {

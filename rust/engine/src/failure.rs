@@ -13,6 +13,11 @@ pub enum Code {
     Protocol,
     ReplyTooLarge,
     Abandoned,
+    /// An HTTP/2 stream that the server reset, and one that it would not take.
+    Reset,
+    Refused,
+    StreamError,
+    Truncated,
     Http(u16),
     Grpc(u8),
 }
@@ -27,6 +32,10 @@ impl fmt::Display for Code {
             Self::Protocol => f.write_str("protocol"),
             Self::ReplyTooLarge => f.write_str("reply-too-large"),
             Self::Abandoned => f.write_str("abandoned"),
+            Self::Reset => f.write_str("reset"),
+            Self::Refused => f.write_str("refused"),
+            Self::StreamError => f.write_str("stream-error"),
+            Self::Truncated => f.write_str("truncated"),
             Self::Http(status) => write!(f, "http-{status}"),
             Self::Grpc(status) => write!(f, "grpc-{status}"),
         }
@@ -67,6 +76,50 @@ impl Failure {
     pub fn reply_too_large(limit: usize) -> Self {
         let message = format!("the reply passed servemark's own limit of {limit} bytes");
         Self::new(Code::ReplyTooLarge, message)
+    }
+}
+
+/// Each distinct failure, and how often it came. Entries keep their places.
+#[derive(Clone, Default, Serialize)]
+pub struct Failures(Vec<Counted>);
+
+#[derive(Clone, Serialize)]
+struct Counted {
+    failure: Failure,
+    count: u64,
+    /// Stands for every message of its code that found no room, and is the first of them.
+    various: bool,
+}
+
+const MESSAGES_PER_CODE: usize = 100;
+const MESSAGES: usize = 400;
+
+impl Failures {
+    /// Returns the place of the entry under which it is counted.
+    pub fn count(&mut self, failure: Failure) -> usize {
+        let (mut alike, mut place) = (0, None);
+        for (index, known) in self.0.iter().enumerate() {
+            if known.failure.code == failure.code {
+                alike += 1;
+                if known.various || known.failure.message == failure.message {
+                    place = Some(index);
+                    break;
+                }
+            }
+        }
+        let place = place.unwrap_or_else(|| {
+            let various = alike >= MESSAGES_PER_CODE || self.0.len() >= MESSAGES;
+            self.0.push(Counted { failure, count: 0, various });
+            self.0.len() - 1
+        });
+        self.0[place].count += 1;
+        place
+    }
+
+    /// Brings an earlier copy up to date, without copying the messages that it has.
+    pub fn refresh(&self, copy: &mut Self) {
+        copy.0.iter_mut().zip(&self.0).for_each(|(old, new)| old.count = new.count);
+        copy.0.extend_from_slice(&self.0[copy.0.len()..]);
     }
 }
 

@@ -1,5 +1,9 @@
 //! HdrHistograms of nanoseconds, and the packed form in which they leave the engine.
 
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
 use serde::Serialize;
 
 pub struct Histogram {
@@ -10,7 +14,7 @@ pub struct Histogram {
 }
 
 /// `buckets` is zlib over little-endian u64 pairs: the gap from the previous bucket's middle, and
-/// the count. `servemark/core/histogram.py` reads and merges these.
+/// the count. `servemark/records/histogram.py` reads and merges these.
 #[derive(Clone, Serialize)]
 pub struct Packed {
     #[serde(with = "serde_bytes")]
@@ -44,7 +48,9 @@ impl Histogram {
             pairs.extend(bucket.count_at_value().to_le_bytes());
             previous = middle;
         }
-        let mut buckets = miniz_oxide::deflate::compress_to_vec_zlib(&pairs, 1);
+        let mut zlib = ZlibEncoder::new(Vec::new(), Compression::fast());
+        let mut buckets =
+            zlib.write_all(&pairs).and_then(|()| zlib.finish()).expect("a Vec takes any write");
         buckets.shrink_to_fit();
         let packed = Packed {
             buckets,

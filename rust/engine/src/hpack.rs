@@ -1,10 +1,13 @@
-//! As much of HPACK (RFC 7541) as a gRPC load client needs.
+//! As much of HPACK (RFC 7541) as a load client needs.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::LazyLock;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, MESSAGE_BYTES};
+use crate::framing::Media;
+use crate::packing::Coding;
 
 /// The size of both dynamic tables unless SETTINGS change it.
 pub const TABLE_BYTES: usize = 4096;
@@ -42,11 +45,19 @@ pub fn literals(headers: &[(String, String)]) -> Vec<u8> {
     block
 }
 
+pub fn literal(name: &str, value: &[u8], out: &mut Vec<u8>) {
+    put_field(0x00, [name.as_bytes(), value], out);
+}
+
 fn put_header(kind: u8, (name, value): &(String, String), out: &mut Vec<u8>) {
+    put_field(kind, [name.as_bytes(), value.as_bytes()], out);
+}
+
+fn put_field(kind: u8, texts: [&[u8]; 2], out: &mut Vec<u8>) {
     out.push(kind);
-    for text in [name, value] {
+    for text in texts {
         put_integer(0x00, 7, text.len(), out);
-        out.extend(text.bytes());
+        out.extend_from_slice(text);
     }
 }
 
@@ -66,14 +77,21 @@ fn put_integer(flags: u8, bits: u32, value: usize, out: &mut Vec<u8>) {
 pub struct Verdict {
     pub http_status: Option<u16>,
     pub grpc_status: Option<u16>,
-    pub grpc_message: Vec<u8>,
+    pub grpc_message: Option<Rc<[u8]>>,
+    pub media: Media,
+    pub coding: Coding,
+    pub length: Option<usize>,
 }
 
 #[derive(Clone)]
 enum Field {
     HttpStatus(Option<u16>),
     GrpcStatus(Option<u16>),
-    GrpcMessage(Vec<u8>),
+    /// Shared, since one byte on the wire can refer to a long text.
+    GrpcMessage(Option<Rc<[u8]>>),
+    Media(Media),
+    Coding(Coding),
+    Length(Option<usize>),
     Other,
 }
 
@@ -81,9 +99,17 @@ enum Field {
 /// 128 answers every valid index without tracking sizes. That spares Huffman-decoding the many
 /// values that we never read.
 #[derive(Default)]
-pub struct Decoder(VecDeque<Field>);
+pub struct Decoder {
+    table: VecDeque<Field>,
+    /// gRPC has no use for the type and coding of a body.
+    plain_http: bool,
+}
 
 impl Decoder {
+    pub fn new(plain_http: bool) -> Self {
+        Self { plain_http, ..Self::default() }
+    }
+
     pub fn decode(&mut self, mut block: &[u8], verdict: &mut Verdict) -> Result<(), Failure> {
         while !block.is_empty() {
             let field = self.field(&mut block);
@@ -91,6 +117,9 @@ impl Decoder {
                 Field::HttpStatus(status) => verdict.http_status = status,
                 Field::GrpcStatus(status) => verdict.grpc_status = status,
                 Field::GrpcMessage(message) => verdict.grpc_message = message,
+                Field::Media(media) => verdict.media = media,
+                Field::Coding(coding) => verdict.coding = coding,
+                Field::Length(length) => verdict.length = length,
                 Field::Other => {}
             }
         }
@@ -114,12 +143,21 @@ impl Decoder {
         let field = match named {
             Field::HttpStatus(_) => Field::HttpStatus(number(&text(value)?)),
             Field::GrpcStatus(_) => Field::GrpcStatus(number(&text(value)?)),
-            Field::GrpcMessage(_) => Field::GrpcMessage(text(value)?.into_owned()),
-            Field::Other => Field::Other,
+            Field::GrpcMessage(_) => {
+                let text = text(value)?;
+                Field::GrpcMessage(Some(text[..text.len().min(MESSAGE_BYTES)].into()))
+            }
+            Field::Media(_) if self.plain_http => Field::Media(Media::named(&text(value)?)),
+            Field::Coding(_) if self.plain_http => Field::Coding(Coding::named(&text(value)?)),
+            Field::Length(_) if self.plain_http => Field::Length(number(&text(value)?)),
+            _ => Field::Other,
         };
-        if indexed {
-            self.0.truncate(TABLE_BYTES / ENTRY_OVERHEAD - 1);
-            self.0.push_front(field.clone());
+        if indexed && matches!(&field, Field::GrpcMessage(Some(text)) if text.len() > TABLE_BYTES) {
+            // An entry that is larger than the table empties it (section 4.4).
+            self.table.clear();
+        } else if indexed {
+            self.table.truncate(TABLE_BYTES / ENTRY_OVERHEAD - 1);
+            self.table.push_front(field.clone());
         }
         Some(field)
     }
@@ -128,8 +166,11 @@ impl Decoder {
         match index {
             0 => None,
             8..=14 => Some(Field::HttpStatus(Some([200, 204, 206, 304, 400, 404, 500][index - 8]))),
+            26 => Some(Field::Coding(Coding::Plain)),
+            28 => Some(Field::Length(None)),
+            31 => Some(Field::Media(Media::Other)),
             1..=STATIC_ENTRIES => Some(Field::Other),
-            _ => self.0.get(index - STATIC_ENTRIES - 1).cloned(),
+            _ => self.table.get(index - STATIC_ENTRIES - 1).cloned(),
         }
     }
 }
@@ -138,14 +179,24 @@ impl Decoder {
 type Coded<'a> = (bool, &'a [u8]);
 
 fn by_name((huffman, name): Coded) -> Field {
-    const NAMES: [&str; 3] = [":status", "grpc-status", "grpc-message"];
+    const NAMES: [&str; 6] = [
+        ":status",
+        "grpc-status",
+        "grpc-message",
+        "content-type",
+        "content-encoding",
+        "content-length",
+    ];
     // A text has exactly one Huffman coding, so names are compared without decoding them.
-    static CODED: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| NAMES.map(huffman_coded));
+    static CODED: LazyLock<[Vec<u8>; 6]> = LazyLock::new(|| NAMES.map(huffman_coded));
     let is = |which: usize| name == if huffman { &CODED[which] } else { NAMES[which].as_bytes() };
     match (0..NAMES.len()).find(|&which| is(which)) {
         Some(0) => Field::HttpStatus(None),
         Some(1) => Field::GrpcStatus(None),
-        Some(_) => Field::GrpcMessage(Vec::new()),
+        Some(2) => Field::GrpcMessage(None),
+        Some(3) => Field::Media(Media::Other),
+        Some(4) => Field::Coding(Coding::Plain),
+        Some(_) => Field::Length(None),
         None => Field::Other,
     }
 }
@@ -187,7 +238,7 @@ fn text((huffman, bytes): Coded<'_>) -> Option<Cow<'_, [u8]>> {
     Some(plain.into())
 }
 
-fn number(digits: &[u8]) -> Option<u16> {
+fn number<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
@@ -213,8 +264,12 @@ mod tests {
         let headers =
             [(":status", "503"), ("x", "y"), ("grpc-status", "14"), ("grpc-message", "m")];
         let common = Common::new(&headers.map(|(name, value)| (name.into(), value.into())));
-        let expected =
-            Verdict { http_status: Some(503), grpc_status: Some(14), grpc_message: b"m".into() };
+        let expected = Verdict {
+            http_status: Some(503),
+            grpc_status: Some(14),
+            grpc_message: Some(b"m"[..].into()),
+            ..Verdict::default()
+        };
         let mut decoder = Decoder::default();
         for block in [&common.first, &common.later, &common.plain, &common.later] {
             let mut verdict = Verdict::default();
@@ -239,7 +294,7 @@ mod tests {
         for _ in 0..50_000 {
             let noise: Vec<u8> = (0..rng.usize(..24)).map(|_| rng.u8(..) & rng.u8(..)).collect();
             let _ = decoder.decode(&noise, &mut Verdict::default());
-            assert!(decoder.0.len() <= 128);
+            assert!(decoder.table.len() <= 128);
         }
     }
 }

@@ -1,17 +1,21 @@
-//! Unary gRPC calls over HTTP/2 (RFC 9113).
+//! gRPC and plain calls over HTTP/2 (RFC 9113).
 //!
-//! A general HTTP/2 client defends itself against floods of resets and tiny frames by closing the
-//! connection. Under load those floods are ordinary, and the closing would be our error reported
-//! as the server's. This client keeps no state for a finished stream, so it needs no such defence.
+//! This client is part of the instrument: it writes bytes that were encoded beforehand, is driven by
+//! the loop that reads the clock, and holds no queue out of sight. A general one would put tasks and
+//! channels between the socket and the clock.
 
 use std::collections::VecDeque;
 use std::mem::take;
 
+use crate::blanks::Order;
+use crate::clock::NEVER;
+use crate::download::Download;
 use crate::failure::{Code, Failure, MAX_HEAD_BYTES};
-use crate::grpc::{self, PREFIX_BYTES, Reply};
+use crate::heads::Heads;
 use crate::hpack::{self, Verdict};
-use crate::plan::Plan;
-use crate::session::{CallId, Finished, Outcome, Route, Session, UPLOAD_CHUNK};
+use crate::plan::{Plan, Transport};
+use crate::session::{CallId, Inbox, Outcome, Session, UPLOAD_CHUNK};
+use crate::upload::{Upload, extend};
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -34,22 +38,21 @@ const MAX_CONCURRENT_STREAMS: u16 = 3;
 const INITIAL_WINDOW_SIZE: u16 = 4;
 const MAX_FRAME_SIZE: u16 = 5;
 
-const REFUSED_STREAM: u32 = 7;
 const CANCEL: u32 = 8;
 
 const FRAME_HEAD: usize = 9;
 const DEFAULT_FRAME: usize = 16_384;
 const DEFAULT_WINDOW: i64 = 65_535;
-/// The largest stream id and window. No reply we accept fills such a window.
+/// The largest stream id and window.
 const MAX_31: u32 = u32::MAX >> 1;
 
-struct Stream {
+struct Stream<'p> {
     call: CallId,
-    request: usize,
-    /// Bytes of the framed message that are on their way.
-    uploaded: usize,
+    upload: Upload<'p>,
     window: i64,
-    reply: Reply,
+    /// What it has received since its window was last opened again.
+    unreturned: u32,
+    reply: Download,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,9 +66,9 @@ enum Table {
 
 pub struct Http2<'p> {
     plan: &'p Plan,
-    route: &'p Route,
+    heads: &'p Heads,
     /// In order of id. Replies mostly come in that order too, so removal is at the front.
-    streams: VecDeque<(u32, Stream)>,
+    streams: VecDeque<(u32, Stream<'p>)>,
     uploading: VecDeque<u32>,
     next_id: u32,
     limit: Option<usize>,
@@ -75,8 +78,8 @@ pub struct Http2<'p> {
     unreturned: u32,
     table: Table,
     decoder: hpack::Decoder,
-    /// A header block that awaits CONTINUATION, and the flags of its first frame.
-    split_block: (Vec<u8>, u8),
+    /// A header block that awaits CONTINUATION: its stream, first frame's flags and bytes so far.
+    split_block: Option<(u32, u8, Vec<u8>)>,
     goaway: Option<Failure>,
 }
 
@@ -88,16 +91,6 @@ fn frame_head(out: &mut Vec<u8>, length: usize, kind: u8, flags: u8, id: u32) {
 fn frame(out: &mut Vec<u8>, kind: u8, flags: u8, id: u32, payload: &[u8]) {
     frame_head(out, payload.len(), kind, flags, id);
     out.extend_from_slice(payload);
-}
-
-/// Appends `size` bytes of the concatenation of `parts`, starting `skip` bytes in.
-fn extend(out: &mut Vec<u8>, parts: &[&[u8]], mut skip: usize, mut size: usize) {
-    for part in parts {
-        let start = skip.min(part.len());
-        let taken = size.min(part.len() - start);
-        out.extend_from_slice(&part[start..start + taken]);
-        (skip, size) = (skip - start, size - taken);
-    }
 }
 
 fn malformed() -> Failure {
@@ -118,7 +111,7 @@ fn unpadded(flags: u8, payload: &[u8]) -> Result<&[u8], Failure> {
 }
 
 impl<'p> Http2<'p> {
-    pub fn new(plan: &'p Plan, route: &'p Route, out: &mut Vec<u8>) -> Self {
+    pub fn new(plan: &'p Plan, heads: &'p Heads, out: &mut Vec<u8>) -> Self {
         out.extend(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
         frame_head(out, 12, SETTINGS, 0, 0);
         for (setting, value) in [(ENABLE_PUSH, 0), (INITIAL_WINDOW_SIZE, MAX_31)] {
@@ -128,7 +121,7 @@ impl<'p> Http2<'p> {
         frame(out, WINDOW_UPDATE, 0, 0, &(MAX_31 - DEFAULT_WINDOW as u32).to_be_bytes());
         Self {
             plan,
-            route,
+            heads,
             streams: VecDeque::new(),
             uploading: VecDeque::new(),
             next_id: 1,
@@ -138,8 +131,8 @@ impl<'p> Http2<'p> {
             max_frame: DEFAULT_FRAME,
             unreturned: 0,
             table: Table::Empty,
-            decoder: hpack::Decoder::default(),
-            split_block: (Vec::new(), 0),
+            decoder: hpack::Decoder::new(plan.transport != Transport::Grpc),
+            split_block: None,
             goaway: None,
         }
     }
@@ -151,36 +144,32 @@ impl<'p> Http2<'p> {
         self.streams.binary_search_by_key(&id, |(id, _)| *id).ok()
     }
 
-    fn remove(&mut self, index: usize) -> Stream {
-        self.streams.remove(index).expect("the index was just found").1
+    fn remove(&mut self, index: usize) -> Stream<'p> {
+        let (id, stream) = self.streams.remove(index).expect("the index was just found");
+        // `upload` would drop it too, but not while the server keeps the window shut.
+        if !stream.upload.closed {
+            self.uploading.retain(|&uploading| uploading != id);
+        }
+        stream
     }
 
-    fn message_bytes(&self, stream: &Stream) -> usize {
-        PREFIX_BYTES + self.plan.requests[stream.request].body.len()
-    }
-
-    /// Sends what the windows allow of one request, and says whether that was all of it.
-    fn upload_stream(&mut self, index: usize, out: &mut Vec<u8>) -> bool {
-        let (id, stream) = &mut self.streams[index];
-        let body = &self.plan.requests[stream.request].body;
-        let parts: [&[u8]; 2] = [&grpc::prefix(body), body];
-        while out.len() < UPLOAD_CHUNK {
-            let left = PREFIX_BYTES + body.len() - stream.uploaded;
-            let window = self.window.min(stream.window).max(0) as usize;
-            let size = left.min(window).min(self.max_frame);
-            if size == 0 {
+    /// Sends what is due of one request and the windows allow. Says whether that was all of it.
+    fn upload_stream(&mut self, index: usize, now: u64, out: &mut Vec<u8>) -> bool {
+        let (id, Stream { upload, window, .. }) = &mut self.streams[index];
+        while out.len() < UPLOAD_CHUNK && !upload.closed {
+            upload.refill(self.plan, now);
+            let size =
+                upload.left().min(self.window.min(*window).max(0) as usize).min(self.max_frame);
+            upload.closed = upload.last() && size == upload.left();
+            if size == 0 && !upload.closed {
                 break;
             }
-            frame_head(out, size, DATA, if size == left { END_STREAM } else { 0 }, *id);
-            extend(out, &parts, stream.uploaded, size);
-            stream.uploaded += size;
-            stream.window -= size as i64;
+            frame_head(out, size, DATA, if upload.closed { END_STREAM } else { 0 }, *id);
+            upload.write(size, out);
+            *window -= size as i64;
             self.window -= size as i64;
-            if size == left {
-                return true;
-            }
         }
-        false
+        upload.closed
     }
 
     fn on_frame(
@@ -188,8 +177,23 @@ impl<'p> Http2<'p> {
         (kind, flags, id): (u8, u8, u32),
         payload: &[u8],
         out: &mut Vec<u8>,
-        finished: &mut Finished,
+        inbox: &mut Inbox,
     ) -> Result<(), Failure> {
+        if let Some((owner, first_flags, mut block)) = self.split_block.take() {
+            // Anything else could give one call's status to another.
+            if (kind, id) != (CONTINUATION, owner) {
+                return Err(malformed());
+            }
+            block.extend_from_slice(payload);
+            if block.len() > MAX_HEAD_BYTES {
+                return Err(Failure::headers_too_large());
+            }
+            if flags & END_HEADERS != 0 {
+                return self.on_headers(id, first_flags, &block, out, inbox);
+            }
+            self.split_block = Some((owner, first_flags, block));
+            return Ok(());
+        }
         match kind {
             DATA => {
                 self.unreturned += payload.len() as u32;
@@ -197,40 +201,33 @@ impl<'p> Http2<'p> {
                     frame(out, WINDOW_UPDATE, 0, 0, &take(&mut self.unreturned).to_be_bytes());
                 }
                 let Some(index) = self.find(id) else { return Ok(()) };
-                let stream = &mut self.streams[index].1;
-                if let Err(failure) = stream.reply.push(unpadded(flags, payload)?, self.plan) {
+                let Stream { call, reply, unreturned, .. } = &mut self.streams[index].1;
+                *unreturned += payload.len() as u32;
+                if *unreturned > MAX_31 / 2 {
+                    frame(out, WINDOW_UPDATE, 0, id, &take(unreturned).to_be_bytes());
+                }
+                if let Err(failure) = reply.push(unpadded(flags, payload)?, *call, inbox, self.plan)
+                {
                     frame(out, RST_STREAM, 0, id, &CANCEL.to_be_bytes());
-                    finished.push((self.remove(index).call, Outcome::Failed(failure)));
+                    inbox.finished.push((self.remove(index).call, Outcome::Failed(failure)));
                 } else if flags & END_STREAM != 0 {
-                    self.end_stream(index, id, out, finished);
+                    self.end_stream(index, id, out, inbox);
                 }
             }
             HEADERS => {
                 let skipped = if flags & PRIORITY != 0 { 5 } else { 0 };
                 let block = unpadded(flags, payload)?.get(skipped..).ok_or_else(malformed)?;
                 if flags & END_HEADERS != 0 {
-                    return self.on_headers(id, flags, block, out, finished);
+                    return self.on_headers(id, flags, block, out, inbox);
                 }
-                self.split_block = (block.to_vec(), flags);
+                self.split_block = Some((id, flags, block.to_vec()));
             }
-            CONTINUATION => {
-                self.split_block.0.extend_from_slice(payload);
-                if self.split_block.0.len() > MAX_HEAD_BYTES {
-                    return Err(Failure::headers_too_large());
-                }
-                if flags & END_HEADERS != 0 {
-                    let (block, flags) = take(&mut self.split_block);
-                    return self.on_headers(id, flags, &block, out, finished);
-                }
-            }
+            CONTINUATION => return Err(malformed()),
             RST_STREAM => {
                 let code = word(payload, 0)?;
                 let Some(index) = self.find(id) else { return Ok(()) };
-                let outcome = match code {
-                    REFUSED_STREAM => Outcome::Unprocessed(grpc::reset(code)),
-                    _ => Outcome::Failed(grpc::reset(code)),
-                };
-                finished.push((self.remove(index).call, outcome));
+                let Stream { call, reply, .. } = self.remove(index);
+                inbox.finished.push((call, reply.reset(code, self.plan)));
             }
             SETTINGS if flags & ACK == 0 => {
                 self.on_settings(payload)?;
@@ -244,7 +241,13 @@ impl<'p> Http2<'p> {
                 let failure = Failure::new(Code::Disconnected, message.trim_end());
                 let kept = self.streams.partition_point(|(id, _)| *id <= last);
                 for (_, stream) in self.streams.drain(kept..) {
-                    finished.push((stream.call, Outcome::Unprocessed(failure.clone())));
+                    // With many in flight, a call may need more connections than it has retries.
+                    let outcome = match (stream.reply.verdict.http_status, last) {
+                        (Some(_), _) => stream.reply.lost(failure.clone()),
+                        (None, 0) => Outcome::Unprocessed(failure.clone()),
+                        (None, _) => Outcome::Deferred,
+                    };
+                    inbox.finished.push((stream.call, outcome));
                 }
                 self.goaway = Some(failure);
             }
@@ -290,25 +293,28 @@ impl<'p> Http2<'p> {
         flags: u8,
         block: &[u8],
         out: &mut Vec<u8>,
-        finished: &mut Finished,
+        inbox: &mut Inbox,
     ) -> Result<(), Failure> {
         let Some(index) = self.find(id) else {
             // A cancelled stream's headers still change the table that later replies refer to.
             return self.decoder.decode(block, &mut Verdict::default());
         };
-        self.decoder.decode(block, &mut self.streams[index].1.reply.verdict)?;
+        let reply = &mut self.streams[index].1.reply;
+        self.decoder.decode(block, &mut reply.verdict)?;
+        reply.note_headers(self.plan);
         if flags & END_STREAM != 0 {
-            self.end_stream(index, id, out, finished);
+            self.end_stream(index, id, out, inbox);
         }
         Ok(())
     }
 
-    fn end_stream(&mut self, index: usize, id: u32, out: &mut Vec<u8>, finished: &mut Finished) {
+    fn end_stream(&mut self, index: usize, id: u32, out: &mut Vec<u8>, inbox: &mut Inbox) {
         let stream = self.remove(index);
-        if stream.uploaded < self.message_bytes(&stream) {
+        if !stream.upload.closed {
             frame(out, RST_STREAM, 0, id, &CANCEL.to_be_bytes());
         }
-        finished.push((stream.call, stream.reply.outcome()));
+        let outcome = stream.reply.finish(stream.call, inbox, self.plan);
+        inbox.finished.push((stream.call, outcome));
     }
 }
 
@@ -325,8 +331,19 @@ impl Session for Http2<'_> {
         self.goaway.is_some() || self.next_id > MAX_31
     }
 
-    fn send(&mut self, call: CallId, request: usize, out: &mut Vec<u8>) {
-        let common = &self.route.common;
+    fn send(&mut self, call: CallId, order: Order, now: u64, out: &mut Vec<u8>) {
+        let (common, [path, own]) = (&self.heads.common, &self.heads.own[order.request]);
+        let mut filled = Vec::new();
+        for (name, value) in order.headers(self.plan) {
+            hpack::literal(name, &value, &mut filled);
+        }
+        let mut upload = Upload::new(order, self.plan, now);
+        if self.plan.transport != Transport::Grpc {
+            upload.closed = upload.left() == 0;
+            if !upload.closed {
+                hpack::literal("content-length", upload.left().to_string().as_bytes(), &mut filled);
+            }
+        }
         let (table_update, shared, table): (&[u8], _, _) = match self.table {
             Table::Empty => (&[], &common.first, Table::Primed),
             Table::Primed => (&[], &common.later, Table::Primed),
@@ -335,27 +352,40 @@ impl Session for Http2<'_> {
         };
         let id = self.next_id;
         (self.table, self.next_id) = (table, id + 2);
-        let parts = [table_update, shared, &self.route.heads[request]];
+        let parts = [table_update, path, shared, own, &filled];
         let length: usize = parts.iter().map(|part| part.len()).sum();
         for start in (0..length).step_by(DEFAULT_FRAME) {
             let size = (length - start).min(DEFAULT_FRAME);
             let kind = if start == 0 { HEADERS } else { CONTINUATION };
-            frame_head(out, size, kind, if start + size == length { END_HEADERS } else { 0 }, id);
+            let ends = if start == 0 && upload.closed { END_STREAM } else { 0 };
+            frame_head(
+                out,
+                size,
+                kind,
+                ends | if start + size == length { END_HEADERS } else { 0 },
+                id,
+            );
             extend(out, &parts, start, size);
         }
-        let reply = Reply::default();
-        let stream = Stream { call, request, uploaded: 0, window: self.stream_window, reply };
-        self.streams.push_back((id, stream));
-        if !self.uploading.is_empty() || !self.upload_stream(self.streams.len() - 1, out) {
+        let (reply, window, sent) = (Download::new(self.plan), self.stream_window, upload.closed);
+        self.streams.push_back((id, Stream { call, upload, window, unreturned: 0, reply }));
+        if !sent
+            && (!self.uploading.is_empty() || !self.upload_stream(self.streams.len() - 1, now, out))
+        {
             self.uploading.push_back(id);
         }
     }
 
-    fn upload(&mut self, out: &mut Vec<u8>) {
+    fn due(&self) -> u64 {
+        let held = self.uploading.iter().filter_map(|&id| self.find(id));
+        held.map(|index| self.streams[index].1.upload.due()).min().unwrap_or(NEVER)
+    }
+
+    fn upload(&mut self, now: u64, out: &mut Vec<u8>) {
         let mut position = 0;
         while position < self.uploading.len() && self.window > 0 && out.len() < UPLOAD_CHUNK {
             let index = self.find(self.uploading[position]);
-            if index.is_none_or(|index| self.upload_stream(index, out)) {
+            if index.is_none_or(|index| self.upload_stream(index, now, out)) {
                 self.uploading.remove(position);
             } else {
                 position += 1;
@@ -367,7 +397,7 @@ impl Session for Http2<'_> {
         &mut self,
         input: &[u8],
         out: &mut Vec<u8>,
-        finished: &mut Finished,
+        inbox: &mut Inbox,
     ) -> Result<usize, Failure> {
         let mut rest = input;
         while let Some(&[a, b, c, kind, flags, d, e, f, g]) = rest.first_chunk() {
@@ -380,7 +410,7 @@ impl Session for Http2<'_> {
             }
             let Some(payload) = rest.get(FRAME_HEAD..FRAME_HEAD + length) else { break };
             let id = u32::from_be_bytes([d, e, f, g]) & MAX_31;
-            self.on_frame((kind, flags, id), payload, out, finished)?;
+            self.on_frame((kind, flags, id), payload, out, inbox)?;
             rest = &rest[FRAME_HEAD + length..];
         }
         Ok(input.len() - rest.len())
@@ -393,13 +423,14 @@ impl Session for Http2<'_> {
         let id = self.streams[index].0;
         frame(out, RST_STREAM, 0, id, &CANCEL.to_be_bytes());
         self.remove(index);
-        self.uploading.retain(|&uploading| uploading != id);
         true
     }
 
-    fn close(&mut self, cause: &Failure, _: bool, finished: &mut Finished) {
+    fn close(&mut self, cause: &Failure, _: bool, inbox: &mut Inbox) {
         let cause = self.goaway.as_ref().unwrap_or(cause);
         let lost = self.streams.drain(..);
-        finished.extend(lost.map(|(_, stream)| (stream.call, Outcome::Failed(cause.clone()))));
+        inbox
+            .finished
+            .extend(lost.map(|(_, stream)| (stream.call, stream.reply.lost(cause.clone()))));
     }
 }

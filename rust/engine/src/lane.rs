@@ -5,14 +5,18 @@ use mio::Registry;
 use mio::event::Event;
 use slab::Slab;
 
+use crate::blanks::Order;
 use crate::clock::{Clock, MILLISECOND, NEVER, SECOND};
 use crate::failure::{Code, Failure};
-use crate::gather::Gather;
+use crate::orders::Orders;
 use crate::plan::{Plan, Share};
 use crate::pool::Pool;
+use crate::route::Route;
 use crate::schedule::Schedule;
-use crate::session::{CallId, Outcome, Route};
+use crate::seats::Seats;
+use crate::session::{Answer, CallId, Outcome};
 use crate::tally::{Counts, Exchange, Recorder, Tally};
+use crate::timing::Timing;
 
 /// A run that ends by count would never end against a dead server, so it waits only this long.
 const PATIENCE: u64 = 2 * SECOND;
@@ -24,11 +28,14 @@ fn most_retries(cause: &Failure) -> u8 {
 }
 
 struct Call {
-    request: usize,
+    order: Order,
     link: usize,
     /// Latency runs from here: the scheduled time in an open loop.
     start: u64,
+    /// For its next event, if that is sooner than `last_deadline`.
     deadline: u64,
+    last_deadline: u64,
+    timing: Timing,
     measured: bool,
     retries: u8,
 }
@@ -39,12 +46,15 @@ pub struct Lane<'p> {
     pub pool: Pool<'p>,
     pub recorder: Recorder<'p>,
     calls: Slab<Call>,
-    schedule: Option<Schedule>,
-    gather: Gather,
-    position: usize,
+    schedule: Option<Schedule<'p>>,
+    orders: Orders<'p>,
+    /// How many may be in flight, and the changes to that which are still to come.
+    cap: usize,
+    levels: &'p [(u64, usize)],
     /// Requests of the window that were sent, skipped or given up.
     taken: u64,
     sending: bool,
+    most_calls: usize,
     /// Whether a due request found no room. Waiting for room is the server's doing, not lag.
     blocked: bool,
     unblocked_at: u64,
@@ -58,20 +68,23 @@ impl<'p> Lane<'p> {
         plan: &'p Plan,
         share: &'p Share,
         route: &'p Route,
+        seats: &'p Seats,
         registry: Registry,
         index: usize,
     ) -> Self {
         Self {
             plan,
             share,
-            pool: Pool::new(plan, share, route, registry, index),
+            pool: Pool::new(plan, share, route, seats, registry, index),
             recorder: Recorder::new(plan, share),
             calls: Slab::new(),
-            schedule: Schedule::new(share, plan.warmup_ns),
-            gather: Gather::default(),
-            position: share.first % plan.order.len(),
+            schedule: Schedule::new(plan, share),
+            orders: Orders::new(plan, share),
+            cap: share.max_in_flight,
+            levels: &plan.levels,
             taken: 0,
             sending: true,
+            most_calls: 0,
             blocked: false,
             unblocked_at: 0,
             next_deadline: NEVER,
@@ -91,28 +104,24 @@ impl<'p> Lane<'p> {
         self.on_wire.1
     }
 
-    /// An open loop never pauses, since its next request may be due.
-    pub fn pause_ns(&self) -> u64 {
-        if self.schedule.is_none() && self.sending {
-            self.gather.pause_ns(self.in_flight())
-        } else {
-            0
-        }
-    }
-
     pub fn wake_at(&self) -> u64 {
         let due = match &self.schedule {
-            Some(schedule) if self.sending && !self.blocked => schedule.due(),
+            Some(schedule) if self.sending && !self.blocked => schedule.due,
             _ => NEVER,
         };
         let open = self.sending || !self.plan.drain && !self.calls.is_empty();
         let end = if open { self.recorder.window_end } else { NEVER };
-        let pool = if self.pool.finished.is_empty() { self.pool.wake_at } else { 0 };
-        due.min(end).min(pool).min(self.next_deadline)
+        let pool = if self.pool.inbox.finished.is_empty() { self.pool.wake_at } else { 0 };
+        let level = self
+            .levels
+            .first()
+            .filter(|_| self.sending)
+            .map_or(NEVER, |level| self.plan.warmup_ns + level.0);
+        due.min(end).min(level).min(pool).min(self.next_deadline)
     }
 
     pub fn on_event(&mut self, key: usize, event: &Event, scratch: &mut [u8], clock: Clock) {
-        self.pool.on_event(key, event, scratch, clock.now());
+        self.pool.on_event(key, event, scratch, clock);
         self.advance(clock);
     }
 
@@ -122,6 +131,10 @@ impl<'p> Lane<'p> {
             self.recorder.lag.record(now - tick);
         }
         self.recorder.roll(now);
+    }
+
+    pub fn give_way(&mut self, now: u64) {
+        self.pool.give_way(now, self.sending);
     }
 
     pub fn advance(&mut self, clock: Clock) {
@@ -137,48 +150,67 @@ impl<'p> Lane<'p> {
         if !self.plan.drain && now >= self.recorder.window_end {
             self.abandon(now);
         }
+        if !self.sending && self.calls.len() < self.most_calls {
+            self.recorder.tally.thinned_ns.get_or_insert(now);
+        }
         self.pool.flush(now);
         self.note_on_wire(now);
     }
 
     /// Ends the run early, leaving what is in flight.
     pub fn stop(&mut self, now: u64) {
-        self.sending = false;
+        self.end_sending(now);
         self.collect(now);
         self.abandon(now);
         self.note_on_wire(now);
     }
 
+    fn end_sending(&mut self, now: u64) {
+        if std::mem::take(&mut self.sending) {
+            self.recorder.tally.sending_ended_ns = now;
+            self.pool.counts.kept_connections = self.pool.seated();
+        }
+    }
+
     fn dispatch(&mut self, clock: Clock, mut now: u64) {
+        while let [(from, level), later @ ..] = self.levels
+            && now.saturating_sub(self.plan.warmup_ns) >= *from
+        {
+            let Share { turn, turns, .. } = *self.share;
+            (self.cap, self.levels) = ((level + turns - 1 - turn) / turns, later);
+        }
         let end = self.recorder.window_end;
         let hopeless = end == NEVER
             && self.pool.unreachable.as_ref().is_some_and(|(since, _)| now > since + PATIENCE);
         loop {
-            let start = self.schedule.as_ref().map_or(now, Schedule::due);
+            let start = self.schedule.as_ref().map_or(now, |schedule| schedule.due);
             let left = self.share.count.map_or(u64::MAX, |count| count - self.taken);
             if hopeless {
                 self.pool.counts.unsent += left;
             }
-            if let Some(span) = self.share.span_ns.filter(|_| left == 0 && self.plan.drain) {
+            if let Some(schedule) = self.schedule.as_ref().filter(|_| left == 0 && self.plan.drain)
+            {
                 // The window ends with the schedule, so that one slow reply cannot stretch it.
-                self.recorder.window_end = end.min(now.max(self.plan.warmup_ns + span));
+                self.recorder.window_end = end.min(now.max(schedule.end));
             }
             if hopeless || left == 0 || start >= end {
-                self.sending = false;
-                return;
+                return self.end_sending(now);
             }
             if start > now {
                 return;
             }
             let stale = now - start > self.plan.timeout_ns;
-            let room = !stale && self.calls.len() < self.share.max_in_flight;
+            let room = !stale && self.calls.len() < self.cap;
             match room.then(|| self.pool.reserve()).flatten() {
                 Some(link) => {
                     self.send(link, start, now);
                     now = clock.now();
                 }
                 None if stale || now >= end => {
-                    self.pool.counts.unsent += u64::from(self.take(start).1)
+                    if let (order, true) = self.take(start) {
+                        self.pool.counts.unsent += 1;
+                        self.recorder.unsent(order.request, start);
+                    }
                 }
                 None => {
                     self.blocked = true;
@@ -189,17 +221,16 @@ impl<'p> Lane<'p> {
     }
 
     /// Moves on to the next request. Returns this one, and whether it is measured.
-    fn take(&mut self, start: u64) -> (usize, bool) {
-        let request = self.plan.order[self.position];
-        self.position = (self.position + self.share.stride) % self.plan.order.len();
+    fn take(&mut self, start: u64) -> (Order, bool) {
+        let order = self.orders.next(self.calls.vacant_key());
         self.schedule.iter_mut().for_each(Schedule::advance);
         let in_window = start >= self.plan.warmup_ns;
         self.taken += u64::from(in_window);
-        (request, in_window && self.taken > self.share.skip)
+        (order, in_window && self.taken > self.share.skip)
     }
 
     fn send(&mut self, link: usize, start: u64, now: u64) {
-        let (request, measured) = self.take(start);
+        let (order, measured) = self.take(start);
         if std::mem::take(&mut self.blocked) {
             self.unblocked_at = now;
         }
@@ -207,23 +238,57 @@ impl<'p> Lane<'p> {
             self.recorder.lag.record(now - start.max(self.unblocked_at));
         }
         self.pool.counts.sent += u64::from(measured);
-        let deadline = now + self.plan.timeout_ns;
+        let last_deadline = now + self.plan.timeout_ns;
+        let deadline = self.plan.stream.map_or(NEVER, |it| now + it.silence_ns).min(last_deadline);
         self.next_deadline = self.next_deadline.min(deadline);
-        let call = self.calls.insert(Call { request, link, start, deadline, measured, retries: 0 });
-        self.pool.submit(link, call, request, now);
+        let call = self.calls.insert(Call {
+            order: order.clone(),
+            link,
+            start,
+            deadline,
+            last_deadline,
+            timing: Timing::default(),
+            measured,
+            retries: 0,
+        });
+        self.most_calls = self.most_calls.max(self.calls.len());
+        self.pool.submit(link, call, order, now);
+    }
+
+    /// Returns the calls that have had all the events that were wanted.
+    fn time_events(&mut self) -> Vec<CallId> {
+        let (Some(rules), mut enough) = (&self.plan.stream, Vec::new()) else { return Vec::new() };
+        for (id, at) in self.pool.inbox.events.drain(..) {
+            let call = &mut self.calls[id];
+            let gap = call.timing.note(at, &self.plan.limits).filter(|_| call.measured);
+            if let (Some(gap), Some(figures)) = (gap, &mut self.recorder.stream) {
+                figures.gap.record(gap);
+            }
+            if at < call.deadline {
+                call.deadline = call.last_deadline.min(at + rules.silence_ns);
+            }
+            let lasted = at - (call.last_deadline - self.plan.timeout_ns);
+            if rules.cancel_at_event.is_some_and(|count| call.timing.events >= count)
+                || rules.cancel_after_ns.is_some_and(|ns| lasted >= ns)
+            {
+                enough.push(id);
+            }
+        }
+        enough
     }
 
     fn collect(&mut self, now: u64) {
-        let mut finished = std::mem::take(&mut self.pool.finished);
+        let enough = self.time_events();
+        let mut finished = std::mem::take(&mut self.pool.inbox.finished);
         for (id, outcome) in finished.drain(..) {
             let call = &mut self.calls[id];
             match outcome {
-                _ if now >= call.deadline => self.settle(id, Err(self.timeout()), now),
-                Outcome::Reply(body) => self.settle(id, Ok(body), now),
+                _ if now >= call.deadline => self.settle(id, Err(self.timeout(id)), now),
+                Outcome::Reply(answer) => self.settle(id, Ok(answer), now),
+                Outcome::Deferred => self.resend(id, now),
                 Outcome::Unprocessed(cause) if call.retries < most_retries(&cause) => {
                     call.retries += 1;
-                    self.pool.counts.retries += u64::from(call.measured);
-                    self.pool.submit(call.link, id, call.request, now);
+                    self.resend(id, now);
                 }
                 Outcome::Failed(cause) | Outcome::Unprocessed(cause) => {
                     self.settle(id, Err(cause), now);
@@ -231,46 +296,66 @@ impl<'p> Lane<'p> {
             }
         }
         // Retries may have failed at once. Either way, the buffer is used again.
-        finished.append(&mut self.pool.finished);
-        self.pool.finished = finished;
+        finished.append(&mut self.pool.inbox.finished);
+        self.pool.inbox.finished = finished;
+        for id in enough {
+            if self.calls.contains(id) {
+                self.cancel(id, Failure::new(Code::Grpc(1), "context canceled"), now);
+            }
+        }
     }
 
-    fn timeout(&self) -> Failure {
-        let seconds = self.plan.timeout_ns as f64 / SECOND as f64;
-        Failure::new(Code::Timeout, format!("no complete reply within {seconds} s"))
+    fn resend(&mut self, id: CallId, now: u64) {
+        let call = &self.calls[id];
+        self.pool.counts.retries += u64::from(call.measured);
+        self.pool.submit(call.link, id, call.order.clone(), now);
+    }
+
+    fn timeout(&self, id: CallId) -> Failure {
+        let (call, seconds) = (&self.calls[id], |ns| ns as f64 / SECOND as f64);
+        let message = match self.plan.stream.filter(|_| call.deadline < call.last_deadline) {
+            Some(rules) => format!("the stream was silent for {} s", seconds(rules.silence_ns)),
+            None => format!("no complete reply within {} s", seconds(self.plan.timeout_ns)),
+        };
+        Failure::new(Code::Timeout, message)
     }
 
     fn expire(&mut self, now: u64) {
-        self.give_up(now, &self.timeout(), now);
+        self.give_up(now, Self::timeout, now);
         let next = self.calls.iter().map(|(_, call)| call.deadline).min().unwrap_or(NEVER);
         // Each sweep visits every call, so thousands of timeouts must share their sweeps.
         self.next_deadline = next.max(now + MILLISECOND);
     }
 
     fn abandon(&mut self, now: u64) {
-        let cause = Failure::new(Code::Abandoned, "still in flight when the run was ended");
-        self.give_up(NEVER, &cause, now);
+        let cause =
+            |_: &Self, _| Failure::new(Code::Abandoned, "still in flight when the run was ended");
+        self.give_up(NEVER, cause, now);
     }
 
     /// Fails every call whose deadline is not after `deadline`.
-    fn give_up(&mut self, deadline: u64, cause: &Failure, now: u64) {
-        while !self.pool.finished.is_empty() {
+    fn give_up(&mut self, deadline: u64, cause: fn(&Self, CallId) -> Failure, now: u64) {
+        while !self.pool.inbox.finished.is_empty() {
             self.collect(now);
         }
         let overdue = self.calls.iter().filter(|(_, call)| call.deadline <= deadline);
-        for (id, link) in overdue.map(|(id, call)| (id, call.link)).collect::<Vec<_>>() {
-            self.pool.cancel(link, id);
-            self.settle(id, Err(cause.clone()), now);
+        for id in overdue.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.cancel(id, cause(self, id), now);
         }
     }
 
-    fn settle(&mut self, id: CallId, result: Result<Vec<u8>, Failure>, finish: u64) {
-        let Call { request, link, start, measured, .. } = self.calls.remove(id);
-        self.pool.release(link);
-        if result.is_ok() {
-            self.gather.observe(finish - start);
+    fn cancel(&mut self, id: CallId, cause: Failure, now: u64) {
+        self.pool.cancel(self.calls[id].link, id);
+        self.settle(id, Err(cause), now);
+    }
+
+    fn settle(&mut self, id: CallId, result: Result<Answer, Failure>, finish: u64) {
+        let Call { order, link, start, measured, timing, .. } = self.calls.remove(id);
+        self.pool.release(link, finish);
+        if let Ok(Answer { told: Some(told), .. }) = &result {
+            self.orders.answered(&order, &told.text);
         }
-        let exchange = Exchange { request, start, finish, measured };
+        let exchange = Exchange { order, start, finish, measured, timing };
         self.recorder.record(&exchange, result, &mut self.pool.counts);
     }
 
@@ -282,7 +367,7 @@ impl<'p> Lane<'p> {
             counts.in_flight_ns += (window(now) - window(since)) as f64 * count as f64;
             counts.peak_in_flight = counts.peak_in_flight.max(count as u64);
         }
-        self.on_wire = (now, self.calls.len() - self.pool.waiting - self.pool.finished.len());
+        self.on_wire = (now, self.calls.len() - self.pool.waiting - self.pool.inbox.finished.len());
     }
 
     pub fn counts(&self) -> &Counts {

@@ -5,16 +5,20 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use slab::Slab;
 
-use crate::clock::{MILLISECOND, NEVER, SECOND};
+use crate::blanks::Order;
+use crate::clock::{Clock, MILLISECOND, NEVER, SECOND};
 use crate::failure::{Code, Failure};
 use crate::plan::{Plan, Share, Target, Transport};
-use crate::session::{self, CallId, Finished, Outcome, Route};
+use crate::route::Route;
+use crate::seats::{Seat, Seats};
+use crate::session::{CallId, Inbox, Outcome};
 use crate::socket::{Reading, Socket};
 use crate::tally::Counts;
 
@@ -30,7 +34,7 @@ struct Link {
     limit: usize,
     calls: usize,
     /// Calls and their requests, awaiting a socket.
-    waiting: VecDeque<(CallId, usize)>,
+    waiting: VecDeque<(CallId, Order)>,
     socket: Option<usize>,
     listed_free: bool,
     listed_dirty: bool,
@@ -38,6 +42,8 @@ struct Link {
     /// Sockets in a row that ended without an answer.
     strikes: u32,
     retry_at: u64,
+    /// When it was last given a call.
+    asked_at: u64,
 }
 
 impl Link {
@@ -47,29 +53,38 @@ impl Link {
 }
 
 struct Entry<'p> {
+    /// First, so that it is free before the server can know.
+    seat: Option<Seat<'p>>,
     socket: Socket<'p>,
     link: usize,
     address: usize,
     /// `NEVER` once established.
     connect_by: u64,
     answered: bool,
+    /// A stream has begun on it, which shows as well as a reply that the server has taken it.
+    heard: bool,
 }
 
 pub struct Pool<'p> {
     plan: &'p Plan,
     target: &'p Target,
     route: &'p Route,
+    seats: &'p Seats,
+    knock: bool,
+    /// While preparing: how many connections are established, and since when.
+    prepared: (u64, u64),
     registry: Registry,
     token_base: usize,
     links: Vec<Link>,
     /// Links from this index on are spares that have not been needed yet.
     first_spare: usize,
     free: VecDeque<usize>,
+    /// Free too, but found to have no socket. A new connection may have to wait for an idle one.
+    vacant: VecDeque<usize>,
     dirty: Vec<usize>,
     sockets: Slab<Entry<'p>>,
     address: usize,
-    /// Calls that have ended, for the lane to collect.
-    pub finished: Finished,
+    pub inbox: Inbox,
     pub counts: Counts,
     /// Calls that were given to a link and are not on the wire yet.
     pub waiting: usize,
@@ -83,6 +98,7 @@ impl<'p> Pool<'p> {
         plan: &'p Plan,
         share: &Share,
         route: &'p Route,
+        seats: &'p Seats,
         registry: Registry,
         lane: usize,
     ) -> Self {
@@ -97,15 +113,19 @@ impl<'p> Pool<'p> {
             plan,
             target: &plan.targets[share.target],
             route,
+            seats,
+            knock: share.knock,
+            prepared: (0, 0),
             registry,
             token_base: lane << KEY_BITS,
             links: (0..count).map(link).collect(),
             first_spare: share.connections,
             free: (0..share.connections).collect(),
+            vacant: VecDeque::new(),
             dirty: Vec::new(),
             sockets: Slab::new(),
             address: 0,
-            finished: Vec::new(),
+            inbox: Inbox::default(),
             counts: Counts::default(),
             waiting: 0,
             wake_at: NEVER,
@@ -113,23 +133,47 @@ impl<'p> Pool<'p> {
         }
     }
 
-    /// Opens the connections that the run starts with. `Ok(true)` once all are established.
+    fn over_http(&self) -> bool {
+        self.plan.transport == Transport::Http
+    }
+
+    /// Opens the connections that the run starts with. `Ok(true)` once all are established, or
+    /// once it is plain that the server takes no more until the first ones say something.
     pub fn prepare(&mut self, now: u64) -> Result<bool, Failure> {
+        if self.prepared.0 != self.counts.connections {
+            self.prepared = (self.counts.connections, now);
+        }
+        let stuck = now > self.prepared.1 + self.plan.connect_timeout_ns / 2;
+        if stuck && self.over_http() && self.seats.reached.load(Relaxed) {
+            return Ok(true);
+        }
         self.sweep(now);
         if let Some((_, failure)) = &self.unreachable {
             return Err(failure.clone());
         }
         for link in 0..self.first_spare {
-            if !self.links[link].ever_opened && self.links[link].socket.is_none() {
-                self.open(link, now);
+            match self.links[link] {
+                Link { ever_opened: false, socket: None, .. } => self.open(link, now),
+                Link { ever_opened: true, socket: Some(key), .. } if self.knock => {
+                    self.hang_up(key)
+                }
+                _ => {}
             }
         }
         Ok(self.links[..self.first_spare].iter().all(|link| link.ever_opened))
     }
 
-    /// Forgets times that were read from the clock of the preparation.
+    /// Forgets the preparation: its clock, its knocks and what it could not establish.
     pub fn start(&mut self) {
-        self.links.iter_mut().for_each(|link| (link.strikes, link.retry_at) = (0, 0));
+        let pending = self.sockets.iter().filter(|(_, entry)| entry.connect_by != NEVER);
+        for key in pending.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.hang_up(key);
+        }
+        for link in &mut self.links {
+            (link.strikes, link.retry_at) = (0, 0);
+            link.ever_opened &= !self.knock;
+        }
+        self.counts.connections *= u64::from(!self.knock);
         (self.counts.bytes_in, self.counts.bytes_out, self.wake_at) = (0, 0, NEVER);
     }
 
@@ -137,8 +181,12 @@ impl<'p> Pool<'p> {
     pub fn reserve(&mut self) -> Option<usize> {
         let index = loop {
             match self.free.pop_front() {
+                Some(index) if self.links[index].socket.is_none() && self.over_http() => {
+                    self.vacant.push_back(index)
+                }
                 Some(index) if self.links[index].has_room() => break index,
                 Some(index) => self.links[index].listed_free = false,
+                None if !self.vacant.is_empty() => break self.vacant.pop_front()?,
                 None if self.first_spare < self.links.len() => {
                     self.first_spare += 1;
                     break self.first_spare - 1;
@@ -152,9 +200,51 @@ impl<'p> Pool<'p> {
         Some(index)
     }
 
-    pub fn release(&mut self, index: usize) {
+    pub fn release(&mut self, index: usize, now: u64) {
         self.links[index].calls -= 1;
+        if let Some(key) = self.links[index].socket
+            && self.sockets[key].seat.is_some()
+            && self.seats.must_give_up(now)
+        {
+            self.hang_up(key);
+        }
         self.offer(index);
+    }
+
+    pub fn seated(&self) -> u64 {
+        self.sockets.iter().filter(|(_, entry)| entry.seat.is_some()).count() as u64
+    }
+
+    /// Closes idle connections that may be keeping the server from another's first request.
+    pub fn give_way(&mut self, now: u64, sending: bool) {
+        if !self.over_http() {
+            return;
+        }
+        let unanswered = self.sockets.iter().filter(|(_, entry)| !entry.answered && !entry.heard);
+        let asked = unanswered.map(|(_, entry)| &self.links[entry.link]).filter(|it| it.calls > 0);
+        if let Some(since) = asked.map(|link| link.asked_at).min() {
+            self.seats.note_wait(now.saturating_sub(since), now);
+        }
+        if !(if sending { self.seats.starved(now) } else { self.seats.wanted(now) }) {
+            return;
+        }
+        let idle = self.sockets.iter().filter(|(_, entry)| self.links[entry.link].calls == 0);
+        for (key, seated) in idle.map(|(key, it)| (key, it.seat.is_some())).collect::<Vec<_>>() {
+            if sending && seated {
+                self.seats.guess_full(now);
+                if !self.seats.must_give_up(now) {
+                    continue;
+                }
+            }
+            self.counts.yielded_connections += u64::from(sending);
+            self.hang_up(key);
+        }
+    }
+
+    /// Closes a socket that has no call.
+    fn hang_up(&mut self, key: usize) {
+        let link = self.sockets.remove(key).link;
+        self.detach(link, key);
     }
 
     fn offer(&mut self, index: usize) {
@@ -167,9 +257,10 @@ impl<'p> Pool<'p> {
 
     /// Queues a call on its reserved link. A full link is written at once; any other waits for
     /// `flush`, so that its calls share a system call.
-    pub fn submit(&mut self, index: usize, call: CallId, request: usize, now: u64) {
+    pub fn submit(&mut self, index: usize, call: CallId, order: Order, now: u64) {
         self.waiting += 1;
-        self.links[index].waiting.push_back((call, request));
+        self.links[index].asked_at = now;
+        self.links[index].waiting.push_back((call, order));
         if self.links[index].has_room() { self.mark(index) } else { self.serve(index, now) }
     }
 
@@ -201,13 +292,25 @@ impl<'p> Pool<'p> {
         while *connect_by == NEVER
             && !socket.session.retired()
             && socket.session.in_flight() < link.limit
-            && let Some((call, request)) = link.waiting.pop_front()
+            && let Some((call, order)) = link.waiting.pop_front()
         {
             self.waiting -= 1;
-            socket.session.send(call, request, &mut socket.out);
+            socket.session.send(call, order, now, &mut socket.out);
         }
-        socket.flush(&mut self.counts);
+        self.write(key, now);
         self.retire_if_spent(key);
+    }
+
+    fn write(&mut self, key: usize, now: u64) {
+        let socket = &mut self.sockets[key].socket;
+        socket.flush(now, &mut self.counts);
+        if self.paced() {
+            self.wake_at = self.wake_at.min(self.sockets[key].socket.session.due());
+        }
+    }
+
+    fn paced(&self) -> bool {
+        self.plan.uploads.interval_ns > 0
     }
 
     fn open(&mut self, link: usize, now: u64) {
@@ -215,7 +318,15 @@ impl<'p> Pool<'p> {
             Ok(socket) => {
                 let connect_by = now + self.plan.connect_timeout_ns;
                 let address = self.address;
-                let entry = Entry { socket, link, address, connect_by, answered: false };
+                let entry = Entry {
+                    seat: None,
+                    socket,
+                    link,
+                    address,
+                    connect_by,
+                    answered: false,
+                    heard: false,
+                };
                 self.links[link].socket = Some(self.sockets.insert(entry));
                 self.wake_at = self.wake_at.min(connect_by);
             }
@@ -232,20 +343,21 @@ impl<'p> Pool<'p> {
         self.registry.register(&mut tcp, token, BOTH_WAYS)?;
         let tls = self.route.tls.as_ref().map(|tls| tls.connect()).transpose()?;
         let mut out = Vec::new();
-        let session = session::open(self.plan, self.target, self.route, &mut out);
-        Ok(Socket::new(tcp, tls, session, out))
+        let session = self.route.open(self.plan, &mut out);
+        Socket::new(tcp, tls, session, out)
     }
 
     /// A connection attempt failed, and with it the calls that waited for it.
     fn refused(&mut self, index: usize, address: usize, failure: Failure, now: u64) {
-        let never_reached = self.counts.connections == 0 && failure.code == Code::Connect;
+        let never_reached =
+            self.counts.connections + self.prepared.0 == 0 && failure.code == Code::Connect;
         if never_reached && address + 1 < self.target.addresses.len() {
             self.address = self.address.max(address + 1);
             return self.open(index, now);
         }
         self.waiting -= self.links[index].waiting.len();
         let calls = self.links[index].waiting.drain(..);
-        self.finished.extend(calls.map(|(call, _)| (call, Outcome::Failed(failure.clone()))));
+        self.inbox.finished.extend(calls.map(|(call, _)| (call, Outcome::Failed(failure.clone()))));
         self.unreachable.get_or_insert((now, failure));
         self.strike(index, now);
     }
@@ -257,18 +369,33 @@ impl<'p> Pool<'p> {
         (link.strikes, link.retry_at) = (link.strikes + 1, now + pause);
     }
 
-    pub fn on_event(&mut self, key: usize, event: &Event, scratch: &mut [u8], now: u64) {
+    pub fn on_event(&mut self, key: usize, event: &Event, scratch: &mut [u8], clock: Clock) {
+        let now = clock.now();
         let Some(entry) = self.sockets.get_mut(key) else { return };
         let closing = event.is_read_closed() || event.is_error();
-        let before = self.finished.len();
-        let reading = entry.socket.read(scratch, closing, &mut self.finished, &mut self.counts);
-        let answer = |(_, outcome): &(_, Outcome)| !matches!(outcome, Outcome::Unprocessed(_));
-        entry.answered |= self.finished[before..].iter().any(answer);
+        let events_before = self.inbox.events.len();
+        let timed = self.plan.stream.map(|_| clock);
+        let before = self.inbox.finished.len();
+        let reading = entry.socket.read(scratch, closing, timed, &mut self.inbox, &mut self.counts);
+        let answer = |(_, outcome): &(_, Outcome)| {
+            !matches!(outcome, Outcome::Unprocessed(_) | Outcome::Deferred)
+        };
         let index = entry.link;
         let link = &mut self.links[index];
+        if self.inbox.finished[before..].iter().any(answer) {
+            let first = !std::mem::replace(&mut entry.answered, true);
+            if self.plan.transport == Transport::Http {
+                self.seats.note_reply(link.asked_at, first, now);
+                if first && !entry.socket.session.retired() {
+                    entry.seat = Some(self.seats.take());
+                }
+            }
+        }
+        entry.heard |= self.inbox.events.len() > events_before;
         if entry.connect_by != NEVER && entry.socket.established() {
             entry.connect_by = NEVER;
             self.unreachable = None;
+            self.seats.reached.store(true, Relaxed);
             let again = std::mem::replace(&mut link.ever_opened, true);
             *(if again { &mut self.counts.reconnects } else { &mut self.counts.connections }) += 1;
         }
@@ -287,13 +414,16 @@ impl<'p> Pool<'p> {
             Ok(Reading::MoreWaiting) => {
                 // Registering again makes the poll report this socket once more.
                 let token = Token(self.token_base + key);
-                let _ = self.registry.reregister(&mut entry.socket.tcp, token, BOTH_WAYS);
+                let _ = self.registry.reregister(entry.socket.stream(), token, BOTH_WAYS);
             }
             Ok(Reading::Drained) => {}
         }
         if link.socket != Some(key) {
-            entry.socket.flush(&mut self.counts);
-        } else if entry.socket.session.retired() && !entry.answered {
+            self.write(key, now);
+        } else if entry.socket.session.retired()
+            && !entry.answered
+            && entry.socket.session.in_flight() == 0
+        {
             self.strike(index, now);
         }
         self.retire_if_spent(key);
@@ -319,7 +449,8 @@ impl<'p> Pool<'p> {
     }
 
     fn close(&mut self, key: usize, cause: Failure, clean: bool, now: u64) {
-        let Entry { mut socket, link, address, connect_by, answered } = self.sockets.remove(key);
+        let Entry { mut socket, link, address, connect_by, answered, .. } =
+            self.sockets.remove(key);
         self.detach(link, key);
         if connect_by != NEVER {
             let cause = match cause.code {
@@ -331,8 +462,9 @@ impl<'p> Pool<'p> {
             return self.refused(link, address, cause, now);
         }
         let busy = socket.session.in_flight() > 0;
-        socket.session.close(&cause, clean, &mut self.finished);
-        if busy && !answered && !matches!(self.finished.last(), Some((_, Outcome::Reply(_)))) {
+        socket.session.close(&cause, clean, &mut self.inbox);
+        if busy && !answered && !matches!(self.inbox.finished.last(), Some((_, Outcome::Reply(_))))
+        {
             self.strike(link, now);
         }
     }
@@ -357,7 +489,7 @@ impl<'p> Pool<'p> {
         }
     }
 
-    /// Ends overdue connection attempts and starts those whose pause is over.
+    /// Ends overdue connection attempts, starts those whose pause is over, and sends due messages.
     pub fn sweep(&mut self, now: u64) {
         if now < self.wake_at {
             return;
@@ -374,6 +506,11 @@ impl<'p> Pool<'p> {
         for index in 0..self.first_spare {
             if self.links[index].socket.is_none() {
                 self.serve(index, now);
+            }
+        }
+        if self.paced() {
+            for key in self.sockets.iter().map(|(key, _)| key).collect::<Vec<_>>() {
+                self.write(key, now);
             }
         }
         self.wake_at = self.wake_at.max(now + MILLISECOND);

@@ -10,11 +10,13 @@ use mio::Events;
 use serde::Serialize;
 
 use crate::clock::{Clock, MILLISECOND, TIMER, Waiter, thread_cpu_ns};
-use crate::failure::{Code, Failure};
+use crate::failure::{Code, Failure, Failures};
 use crate::lane::Lane;
+use crate::packing::gzip;
 use crate::plan::Plan;
 use crate::pool::KEY_BITS;
-use crate::session::Route;
+use crate::route::Route;
+use crate::seats::Seats;
 use crate::tally::{Counts, Effort, Second, Tally};
 
 /// Not a round number, so that it does not keep step with the kernel's scheduler.
@@ -25,13 +27,16 @@ const TICK: u64 = 9_973_000;
 pub struct Progress {
     counts: Counts,
     in_flight: usize,
-    failures: Vec<(Failure, u64)>,
+    failures: Failures,
     last_second: Option<Second>,
+    late: Vec<u64>,
 }
 
 struct Shared {
     plan: Plan,
     routes: Vec<Route>,
+    /// By target. Targets at one address use the first's.
+    seats: Vec<Seats>,
     connecting: AtomicUsize,
     started: OnceLock<Instant>,
     stop: AtomicBool,
@@ -47,11 +52,15 @@ pub struct Run {
 
 impl Run {
     /// Threads inherit the caller's CPU affinity. An error here is about the TLS files.
-    pub fn start(plan: Plan) -> Result<Self, String> {
+    pub fn start(mut plan: Plan) -> Result<Self, String> {
+        if plan.compress {
+            plan.requests.iter_mut().for_each(|request| request.body = gzip(&request.body));
+        }
         let routes = plan.targets.iter().map(|target| Route::new(&plan, target));
         let threads = plan.lanes.iter().map(|share| share.thread + 1).max().unwrap_or(0);
         let shared = Arc::new(Shared {
             routes: routes.collect::<Result<_, _>>()?,
+            seats: plan.targets.iter().map(|_| Seats::new(plan.grace_ns)).collect(),
             connecting: threads.into(),
             started: OnceLock::new(),
             stop: false.into(),
@@ -140,7 +149,10 @@ fn work(shared: &Shared, thread: usize) -> io::Result<Vec<(usize, Tally)>> {
     let (mut places, mut lanes) = (Vec::new(), Vec::new());
     for (place, share) in plan.lanes.iter().enumerate().filter(|(_, s)| s.thread == thread) {
         let (route, registry) = (&shared.routes[share.target], waiter.registry().try_clone()?);
-        lanes.push(Lane::new(plan, share, route, registry, lanes.len()));
+        let addresses = &plan.targets[share.target].addresses;
+        let server = plan.targets.iter().position(|target| target.addresses == *addresses);
+        let seats = &shared.seats[server.unwrap_or(share.target)];
+        lanes.push(Lane::new(plan, share, route, seats, registry, lanes.len()));
         places.push(place);
     }
     let (events, scratch) = (Events::with_capacity(1024), vec![0; 256 << 10]);
@@ -183,7 +195,7 @@ impl Worker<'_> {
             }
             self.waiter.wait(&mut self.events, clock, clock.now() + 10 * MILLISECOND)?;
             for (lane, key, event) in sockets(&self.events) {
-                self.lanes[lane].pool.on_event(key, event, &mut self.scratch, clock.now());
+                self.lanes[lane].pool.on_event(key, event, &mut self.scratch, clock);
             }
         }
         self.lanes.iter_mut().for_each(|lane| lane.pool.start());
@@ -197,7 +209,7 @@ impl Worker<'_> {
     }
 
     fn drive(&mut self, clock: Clock) -> io::Result<Effort> {
-        let (mut tick, mut window_opened, mut woke_at) = (TICK, None, 0);
+        let (mut tick, mut window_opened) = (TICK, None);
         let mut busy_share = None;
         loop {
             let now = clock.now();
@@ -209,6 +221,7 @@ impl Worker<'_> {
                     self.lanes.iter_mut().for_each(|lane| lane.on_tick(tick, now));
                     tick += TICK;
                 }
+                self.lanes.iter_mut().for_each(|lane| lane.give_way(now));
                 self.publish();
                 if self.shared.stopped() {
                     self.lanes.iter_mut().for_each(|lane| lane.stop(now));
@@ -225,10 +238,8 @@ impl Worker<'_> {
                 }
             }
             let wake_at = self.lanes.iter().map(Lane::wake_at).fold(tick, u64::min);
-            let pause = self.lanes.iter().map(Lane::pause_ns).min().unwrap_or(0);
-            clock.sleep_until(wake_at.min(woke_at + pause));
+            // The only wait: any other would delay reading a reply, and be timed as the server's.
             self.waiter.wait(&mut self.events, clock, wake_at)?;
-            woke_at = clock.now();
             for (lane, key, event) in sockets(&self.events) {
                 self.lanes[lane].on_event(key, event, &mut self.scratch, clock);
             }
@@ -239,12 +250,11 @@ impl Worker<'_> {
         for (lane, &place) in self.lanes.iter().zip(&self.places) {
             // Never wait for the reader: that would be time taken from the load.
             if let Ok(mut progress) = self.shared.progress[place].try_lock() {
-                *progress = Progress {
-                    counts: lane.counts().clone(),
-                    in_flight: lane.in_flight(),
-                    failures: lane.recorder.tally.failures.clone(),
-                    last_second: lane.recorder.tally.seconds.last().cloned(),
-                };
+                progress.counts = lane.counts().clone();
+                progress.late = lane.recorder.tally.scores.late();
+                progress.in_flight = lane.in_flight();
+                progress.last_second = lane.recorder.tally.seconds.last().cloned();
+                lane.recorder.tally.failures.refresh(&mut progress.failures);
             }
         }
     }

@@ -3,11 +3,14 @@
 use std::io::{self, ErrorKind, Read, Write};
 
 use mio::net::TcpStream;
-use rustls::ClientConnection;
+use openssl::ssl::{ErrorCode, Ssl, SslStream};
+use openssl::x509::X509VerifyResult;
 
+use crate::clock::Clock;
 use crate::failure::{Code, Failure};
-use crate::session::{Finished, Session};
+use crate::session::{Inbox, Session};
 use crate::tally::Counts;
+use crate::tls;
 
 /// A server that sends without pause gets this many reads before the others have their turn.
 const READS_PER_TURN: usize = 16;
@@ -15,13 +18,17 @@ const READS_PER_TURN: usize = 16;
 const MAX_UNWRITTEN: usize = 64 << 20;
 
 pub struct Socket<'p> {
-    pub tcp: TcpStream,
-    tls: Option<Box<ClientConnection>>,
+    wire: Wire,
     pub session: Box<dyn Session + 'p>,
     pub out: Vec<u8>,
     /// The start of an element that the session could not use yet.
     unused: Vec<u8>,
     connected: bool,
+}
+
+enum Wire {
+    Plain(Tcp),
+    Secure(SslStream<Tcp>),
 }
 
 pub enum Reading {
@@ -32,35 +39,60 @@ pub enum Reading {
 
 impl<'p> Socket<'p> {
     pub fn new(
-        tcp: TcpStream,
-        tls: Option<ClientConnection>,
+        stream: TcpStream,
+        tls: Option<Ssl>,
         session: Box<dyn Session + 'p>,
         out: Vec<u8>,
-    ) -> Self {
-        Self { tcp, tls: tls.map(Box::new), session, out, unused: Vec::new(), connected: false }
+    ) -> io::Result<Self> {
+        let tcp = Tcp { stream, closing: false, emptied: false };
+        let wire = match tls {
+            Some(ssl) => Wire::Secure(SslStream::new(ssl, tcp)?),
+            None => Wire::Plain(tcp),
+        };
+        Ok(Self { wire, session, out, unused: Vec::new(), connected: false })
+    }
+
+    fn tcp(&mut self) -> &mut Tcp {
+        match &mut self.wire {
+            Wire::Plain(tcp) => tcp,
+            Wire::Secure(tls) => tls.get_mut(),
+        }
+    }
+
+    pub fn stream(&mut self) -> &mut TcpStream {
+        &mut self.tcp().stream
+    }
+
+    fn secured(&self) -> bool {
+        match &self.wire {
+            Wire::Plain(_) => self.connected,
+            Wire::Secure(tls) => tls.ssl().is_init_finished(),
+        }
     }
 
     /// Whether TCP, TLS and the session have all finished their handshakes.
     pub fn established(&self) -> bool {
-        self.connected
-            && self.tls.as_ref().is_none_or(|tls| !tls.is_handshaking())
-            && self.session.limit().is_some()
+        self.secured() && self.session.limit().is_some()
     }
 
     pub fn connected(&self) -> bool {
         self.connected
     }
 
+    /// With a `clock`, each read is timed, for the events in it.
     pub fn read(
         &mut self,
         scratch: &mut [u8],
         closing: bool,
-        finished: &mut Finished,
+        clock: Option<Clock>,
+        inbox: &mut Inbox,
         counts: &mut Counts,
     ) -> Result<Reading, Failure> {
         if !self.connected && !self.finish_connecting()? {
             return Ok(Reading::Drained);
         }
+        let tcp = self.tcp();
+        (tcp.closing, tcp.emptied) = (closing, false);
         for _ in 0..READS_PER_TURN {
             let size = match self.read_some(scratch) {
                 Ok(0) => return Ok(Reading::Closed),
@@ -68,20 +100,23 @@ impl<'p> Socket<'p> {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Reading::Drained),
                 Err(error) => return Err(lost(&error)),
             };
+            if let Some(clock) = clock {
+                inbox.now = clock.now();
+            }
             counts.bytes_in += size as u64;
             if self.unused.is_empty() {
-                let used = self.session.receive(&scratch[..size], &mut self.out, finished)?;
+                let used = self.session.receive(&scratch[..size], &mut self.out, inbox)?;
                 self.unused.extend_from_slice(&scratch[used..size]);
             } else {
                 self.unused.extend_from_slice(&scratch[..size]);
-                let used = self.session.receive(&self.unused, &mut self.out, finished)?;
+                let used = self.session.receive(&self.unused, &mut self.out, inbox)?;
                 self.unused.drain(..used);
             }
             if self.out.len() > MAX_UNWRITTEN {
                 return Err(Failure::protocol("the server keeps sending and never reads"));
             }
-            // A short read emptied the kernel's buffer; asking again would waste a system call.
-            if size < scratch.len() && self.tls.is_none() && !closing {
+            // TLS may still hold bytes of its own.
+            if matches!(self.wire, Wire::Plain(Tcp { emptied: true, .. })) {
                 return Ok(Reading::Drained);
             }
         }
@@ -89,54 +124,86 @@ impl<'p> Socket<'p> {
     }
 
     fn finish_connecting(&mut self) -> Result<bool, Failure> {
-        if let Ok(Some(error)) | Err(error) = self.tcp.take_error() {
+        if let Ok(Some(error)) | Err(error) = self.stream().take_error() {
             return Err(Failure::new(Code::Connect, error.to_string()));
         }
-        self.connected = self.tcp.peer_addr().is_ok();
+        self.connected = self.stream().peer_addr().is_ok();
         if self.connected {
-            self.tcp.set_nodelay(true).map_err(|error| lost(&error))?;
+            self.stream().set_nodelay(true).map_err(|error| lost(&error))?;
         }
         Ok(self.connected)
     }
 
+    /// Reading also drives the TLS handshake.
     fn read_some(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(tls) = &mut self.tls else { return self.tcp.read(buffer) };
-        loop {
-            match tls.reader().read(buffer) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // Many servers close without TLS's close_notify.
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
-                result => return result,
+        let tls = match &mut self.wire {
+            Wire::Plain(tcp) => return tcp.read(buffer),
+            Wire::Secure(tls) => tls,
+        };
+        let error = match tls.ssl_read(buffer) {
+            Ok(size) => return Ok(size),
+            Err(error) => error,
+        };
+        let cause = match (error.code(), error.ssl_error(), tls.ssl().verify_result()) {
+            (ErrorCode::WANT_READ | ErrorCode::WANT_WRITE, ..) => {
+                return Err(ErrorKind::WouldBlock.into());
             }
-            tls.read_tls(&mut self.tcp)?;
-            tls.process_new_packets().map_err(|e| io::Error::new(ErrorKind::InvalidData, e))?;
-        }
+            (ErrorCode::SSL, Some(stack), verdict) => match tls::reason(stack) {
+                reason if verdict != X509VerifyResult::OK && reason.contains("verify failed") => {
+                    format!("the server's certificate is not accepted: {}", verdict.error_string())
+                }
+                reason => format!("TLS failed: {reason}"),
+            },
+            _ => return error.into_io_error().map_or(Ok(0), Err),
+        };
+        Err(io::Error::new(ErrorKind::InvalidData, cause))
     }
 
     /// Writes until nothing is left or the kernel takes no more.
-    ///
-    /// Errors are left for the next read to find: a server may answer and close before it has read
-    /// a large request, and its answer says more than our broken pipe.
-    pub fn flush(&mut self, counts: &mut Counts) {
-        while self.connected {
-            self.session.upload(&mut self.out);
-            let Ok(size @ 1..) = self.write_some() else { return };
+    pub fn flush(&mut self, now: u64, counts: &mut Counts) {
+        while self.secured() {
+            self.session.upload(now, &mut self.out);
+            let written = match &mut self.wire {
+                _ if self.out.is_empty() => None,
+                Wire::Plain(tcp) => tcp.write(&self.out).ok(),
+                Wire::Secure(tls) => tls.ssl_write(&self.out).ok(),
+            };
+            let Some(size @ 1..) = written else { return };
             counts.bytes_out += size as u64;
             self.out.drain(..size);
         }
     }
+}
 
-    fn write_some(&mut self) -> io::Result<usize> {
-        match &mut self.tls {
-            None if self.out.is_empty() => Ok(0),
-            None => self.tcp.write(&self.out),
-            Some(tls) => {
-                while tls.wants_write() {
-                    tls.write_tls(&mut self.tcp)?;
-                }
-                tls.writer().write(&self.out)
-            }
+struct Tcp {
+    stream: TcpStream,
+    /// The end of the stream has had its event already, so it must be read now.
+    closing: bool,
+    /// A short read emptied the kernel's buffer, so asking again would waste a system call:
+    /// whatever comes later raises a new event.
+    emptied: bool,
+}
+
+impl Read for Tcp {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.emptied {
+            return Err(ErrorKind::WouldBlock.into());
         }
+        let size = self.stream.read(buffer)?;
+        self.emptied = size < buffer.len() && !self.closing;
+        Ok(size)
+    }
+}
+
+impl Write for Tcp {
+    /// Errors are left for the next read to find: a server may answer and close before it has read
+    /// a large request, and its answer says more than our broken pipe.
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.stream.write(data).map_err(|_| ErrorKind::WouldBlock.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -1,28 +1,37 @@
 //! What one lane measured.
 
-use std::collections::hash_map::{Entry, HashMap};
-
 use serde::Serialize;
 use serde_bytes::ByteBuf;
 
+use crate::blanks::Order;
 use crate::clock::{NEVER, SECOND};
-use crate::failure::{Code, Failure};
+use crate::failure::{Failure, Failures};
 use crate::histogram::{Histogram, Packed};
-use crate::plan::{Plan, Share};
+use crate::packing::Coding;
+use crate::plan::{Metric, Plan, Share};
+use crate::replies::{Replies, Seen, Sighting};
+use crate::scores::{Ending, Scores};
+use crate::session::Answer;
+use crate::timing::{Figures, Timing};
+use crate::trace::Trace;
 
-const MESSAGES_PER_CODE: usize = 8;
-
-/// Latencies and counts cover the requests that *started* in the window. Throughput counts the
-/// replies that *finished* in it, so that neither edge of the window biases either.
+/// Latencies and counts cover the requests that *started* in the window.
 #[derive(Clone, Default, Serialize)]
 pub struct Counts {
     pub sent: u64,
     pub replied: u64,
+    /// Replies that *finished* in the window.
     pub replied_in_window: u64,
     pub unsent: u64,
+    /// Replies whose type says that they are streams, though they were not read as such.
+    pub streamed: u64,
     pub retries: u64,
     pub reconnects: u64,
     pub connections: u64,
+    /// Those that had been answered and were still open when the sending ended.
+    pub kept_connections: u64,
+    /// Idle ones that were closed because another's first request was overdue.
+    pub yielded_connections: u64,
     /// Every request, warm-up included: the divisor for the byte counts.
     pub exchanges: u64,
     pub bytes_out: u64,
@@ -39,24 +48,30 @@ pub struct Second {
     latency: Packed,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
-struct Seen {
-    measured: u64,
-    in_window: u64,
-}
-
 #[derive(Default, Serialize)]
 pub struct Tally {
     pub counts: Counts,
-    /// Each distinct failure, and how often it came.
-    pub failures: Vec<(Failure, u64)>,
+    pub failures: Failures,
     pub seconds: Vec<Second>,
-    /// Request index, start, latency and failure code.
-    samples: Vec<(usize, u64, u64, Option<Code>)>,
+    /// Request index, start, latency and place among the failures.
+    samples: Vec<(usize, u64, u64, Option<usize>)>,
     /// Request index, reply body and counts.
-    replies: Vec<(usize, ByteBuf, Seen)>,
+    replies: Vec<(usize, Coding, ByteBuf, Seen)>,
+    /// An even sample of the requests as they were sent: index, body and reply.
+    transcripts: Vec<(usize, ByteBuf, Coding, ByteBuf)>,
     latency_by_group: Vec<Packed>,
+    latency_by_stage: Vec<Packed>,
+    latency_of_failures: Option<Packed>,
+    pub scores: Scores,
+    stream: Option<Figures<Packed>>,
     lag: Option<Packed>,
+    trace: Trace,
+    /// The least latency of a reply, the warm-up's included.
+    quickest_ns: u64,
+    /// On the run's clock.
+    pub sending_ended_ns: u64,
+    /// When, after that, fewer requests were out than had ever been.
+    pub thinned_ns: Option<u64>,
     last_finish_ns: u64,
     /// The length of the window, unless it simply ended with the last reply.
     window_ns: Option<u64>,
@@ -74,10 +89,33 @@ pub struct Effort {
 
 /// One finished request.
 pub struct Exchange {
-    pub request: usize,
+    pub order: Order,
     pub start: u64,
     pub finish: u64,
     pub measured: bool,
+    pub timing: Timing,
+}
+
+/// Keeps each of the replies that it is offered with the same chance.
+struct Reservoir {
+    room: usize,
+    offered: usize,
+    rng: fastrand::Rng,
+    kept: Vec<(Order, Coding, Vec<u8>)>,
+}
+
+impl Reservoir {
+    fn offer(&mut self, order: &Order, answer: &Answer) {
+        self.offered += 1;
+        let entry = || (order.clone(), answer.coding, answer.body.clone());
+        if self.kept.len() < self.room {
+            self.kept.push(entry());
+        } else if self.room > 0
+            && let Some(place) = self.kept.get_mut(self.rng.usize(..self.offered))
+        {
+            *place = entry();
+        }
+    }
 }
 
 pub struct Recorder<'p> {
@@ -86,6 +124,10 @@ pub struct Recorder<'p> {
     pub window_end: u64,
     pub lag: Histogram,
     latency: Vec<Histogram>,
+    by_stage: Vec<Histogram>,
+    of_failures: Histogram,
+    pub stream: Option<Figures<Histogram>>,
+    transcripts: Reservoir,
     second: (u64, u64, Histogram),
     max_samples: usize,
     replies: Replies,
@@ -96,65 +138,96 @@ impl<'p> Recorder<'p> {
         let groups = plan.requests.iter().map(|request| request.group + 1).max().unwrap_or(0);
         Self {
             plan,
-            tally: Tally::default(),
+            tally: Tally {
+                trace: Trace::new(share.turns),
+                quickest_ns: NEVER,
+                scores: Scores::new(groups, plan),
+                ..Tally::default()
+            },
             window_end: plan.duration_ns.map_or(NEVER, |duration| plan.warmup_ns + duration),
             lag: Histogram::new(2),
             latency: (0..groups).map(|_| Histogram::new(3)).collect(),
+            by_stage: plan.stage_ends_ns.iter().map(|_| Histogram::new(3)).collect(),
+            of_failures: Histogram::new(3),
+            stream: plan.stream.map(|_| Figures::new()),
+            transcripts: Reservoir {
+                room: share.transcripts,
+                offered: 0,
+                rng: fastrand::Rng::with_seed(share.seed),
+                kept: Vec::new(),
+            },
             second: (0, 0, Histogram::new(2)),
             max_samples: share.max_samples,
             replies: Replies::new(plan, share),
         }
     }
 
+    /// A request of the window that found no room.
+    pub fn unsent(&mut self, request: usize, due: u64) {
+        self.tally.scores.add(self.plan, request, due, Ending::Unsent);
+    }
+
     pub fn record(
         &mut self,
         exchange: &Exchange,
-        result: Result<Vec<u8>, Failure>,
+        result: Result<Answer, Failure>,
         counts: &mut Counts,
     ) {
-        let Exchange { request, start, finish, measured } = *exchange;
+        let Exchange { order: Order { request, .. }, start, finish, measured, .. } = *exchange;
         counts.exchanges += 1;
+        let latency = finish - start;
+        if result.is_ok() {
+            self.tally.quickest_ns = self.tally.quickest_ns.min(latency);
+        }
         let Some(elapsed) = finish.checked_sub(self.plan.warmup_ns) else { return };
         self.roll(finish);
         self.tally.last_finish_ns = elapsed;
-        let latency = finish - start;
-        if measured && self.tally.samples.len() < self.max_samples {
-            let code = result.as_ref().err().map(|failure| failure.code);
-            self.tally.samples.push((request, start - self.plan.warmup_ns, latency, code));
-        }
-        match result {
-            Ok(body) => {
-                let seen = Seen {
-                    measured: measured.into(),
-                    in_window: (finish < self.window_end).into(),
-                };
-                counts.replied += seen.measured;
-                counts.replied_in_window += seen.in_window;
-                self.second.2.record(latency);
-                if measured {
-                    self.latency[self.plan.requests[request].group].record(latency);
-                }
-                self.replies.add(request, body, seen);
+        let failure = match result {
+            Ok(answer) => {
+                self.record_reply(exchange, answer, counts);
+                None
             }
             Err(failure) if measured => {
                 self.second.1 += 1;
-                self.count_failure(failure);
+                self.of_failures.record(latency);
+                self.tally.scores.add(self.plan, request, start, Ending::Failed);
+                Some(self.tally.failures.count(failure))
             }
-            Err(_) => {}
+            Err(_) => None,
+        };
+        if measured && self.tally.samples.len() < self.max_samples {
+            self.tally.samples.push((request, start - self.plan.warmup_ns, latency, failure));
         }
     }
 
-    /// One status can mean several things, told apart by its message. Messages that differ every
-    /// time, by a request id say, are counted under the first with their code.
-    fn count_failure(&mut self, failure: Failure) {
-        let failures = &mut self.tally.failures;
-        let alike = |(known, _): &(Failure, u64)| known.code == failure.code;
-        let full = failures.iter().filter(|entry| alike(entry)).count() >= MESSAGES_PER_CODE;
-        let same = failures.iter().position(|(known, _)| *known == failure);
-        match same.or_else(|| failures.iter().position(alike).filter(|_| full)) {
-            Some(index) => failures[index].1 += 1,
-            None => failures.push((failure, 1)),
+    fn record_reply(&mut self, exchange: &Exchange, answer: Answer, counts: &mut Counts) {
+        let Exchange { ref order, start, finish, measured, ref timing } = *exchange;
+        let (plan, latency, in_window) = (self.plan, finish - start, finish < self.window_end);
+        let usage = answer.told.as_ref().map(|told| told.usage).unwrap_or_default();
+        counts.replied += u64::from(measured);
+        counts.replied_in_window += u64::from(in_window);
+        counts.streamed += u64::from(answer.streamed);
+        self.second.2.record(latency);
+        self.tally.trace.add(start, finish);
+        self.tally.scores.finished(plan, finish);
+        let late = plan.limits.iter().enumerate().fold(0, |late, (index, limit)| {
+            let missed = match limit.metric {
+                Metric::Latency => latency > limit.ns,
+                _ => timing.misses(index, limit, start, &usage),
+            };
+            late | u32::from(missed) << index
+        });
+        let mut stage = None;
+        if measured {
+            stage = self.tally.scores.add(plan, order.request, start, Ending::Replied { late });
+            self.latency[plan.requests[order.request].group].record(latency);
+            stage.into_iter().for_each(|stage| self.by_stage[stage].record(latency));
+            self.stream.iter_mut().for_each(|figures| figures.record(timing, start, &usage));
+            self.transcripts.offer(order, &answer);
         }
+        let sighting = Sighting { measured, in_window, good: late == 0, stage };
+        let judged = plan.requests[order.request].judged;
+        self.replies.add(order.request, judged.then_some((answer.coding, answer.body)), sighting);
     }
 
     /// Closes every second of the window that has ended by `now`, the silent ones too.
@@ -176,61 +249,18 @@ impl<'p> Recorder<'p> {
             (self.window_end != NEVER).then(|| self.window_end.saturating_sub(self.plan.warmup_ns));
         self.close_second();
         self.tally.latency_by_group = self.latency.iter_mut().map(Histogram::take).collect();
+        self.tally.latency_by_stage = self.by_stage.iter_mut().map(Histogram::take).collect();
+        self.tally.latency_of_failures = Some(self.of_failures.take());
+        self.tally.stream = self.stream.as_mut().map(Figures::take);
+        for (order, coding, reply) in self.transcripts.kept {
+            let request = &self.plan.requests[order.request];
+            let pieces = request.script.as_ref().and_then(|script| script.messages.first());
+            let body =
+                pieces.map_or_else(|| request.body.clone(), |it| order.filled(it, self.plan));
+            self.tally.transcripts.push((order.request, body.into(), coding, reply.into()));
+        }
         self.tally.lag = Some(self.lag.take());
         self.tally.replies = self.replies.into_list();
         self.tally
-    }
-}
-
-/// Each distinct reply to each request, until the budget is spent.
-struct Replies {
-    /// Most servers always answer a request with the same bytes; comparing beats hashing.
-    first: Vec<Option<(Vec<u8>, Seen)>>,
-    others: HashMap<(usize, Vec<u8>), Seen>,
-    budget: usize,
-}
-
-/// Roughly what a kept reply costs beyond its bytes, once Python holds it too.
-const ENTRY_BYTES: usize = 512;
-
-impl Replies {
-    fn new(plan: &Plan, share: &Share) -> Self {
-        let requests = if plan.kept_reply_bytes > 0 { plan.requests.len() } else { 0 };
-        Self {
-            first: vec![None; requests],
-            others: HashMap::new(),
-            budget: share.reply_budget_bytes,
-        }
-    }
-
-    fn add(&mut self, request: usize, body: Vec<u8>, seen: Seen) {
-        let Some(first) = self.first.get_mut(request) else { return };
-        let cost = body.capacity() + ENTRY_BYTES;
-        let known = match first {
-            Some((known, counts)) if *known == body => counts,
-            None if cost <= self.budget => {
-                self.budget -= cost;
-                &mut first.insert((body, Seen::default())).1
-            }
-            _ => match self.others.entry((request, body)) {
-                Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) if cost <= self.budget => {
-                    self.budget -= cost;
-                    entry.insert(Seen::default())
-                }
-                _ => return,
-            },
-        };
-        known.measured += seen.measured;
-        known.in_window += seen.in_window;
-    }
-
-    fn into_list(self) -> Vec<(usize, ByteBuf, Seen)> {
-        let first = self.first.into_iter().enumerate();
-        first
-            .filter_map(|(request, reply)| reply.map(|(body, seen)| ((request, body), seen)))
-            .chain(self.others)
-            .map(|((request, body), seen)| (request, body.into(), seen))
-            .collect()
     }
 }

@@ -15,12 +15,12 @@ from support.experiments import study, write
 from support.http_server import after
 
 import servemark
-from servemark import store
-from servemark.core.records import Load
 from servemark.core.wire import Request, parse_url
-from servemark.deploy.ports import free_ports
-from servemark.generator import cluster
-from servemark.generator.job import Job
+from servemark.engine import cluster
+from servemark.engine.job import Job
+from servemark.hosting.ports import free_ports
+from servemark.records import store
+from servemark.records.load import Load
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +51,9 @@ def test_a_rate_is_split_evenly_and_the_workers_start_together(scheduler, tmp_pa
         summary = json.loads(
             cli.run("load", server.url, "--scheduler", scheduler, *options, "--json").stdout
         )
-    assert summary["verified"] == summary["ok"] == len(server.requests) == 200
+    assert summary["verified"] == summary["ok"] == len(server.requests[1:]) == 200
     assert [share["sent"] for share in summary["generators"]] == [100, 100]
-    assert server.requests[-1].at - server.requests[0].at < 2.3
+    assert server.requests[-1].at - server.requests[1].at < 2.3, "the first was a check"
     assert "By Dask worker" in cli.run("report", tmp_path / "out", "--format", "markdown").stdout
 
 

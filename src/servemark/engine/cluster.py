@@ -8,21 +8,25 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from typing import Any
 
 from servemark.core.errors import InputError, ServemarkError
-from servemark.core.measurement import Measurement
 from servemark.core.wire import Request
-from servemark.generator import engine, remote, tally
-from servemark.generator.engine import Generate, Watcher
-from servemark.generator.job import Job, check
-from servemark.generator.lanes import lanes as divide
-from servemark.generator.tally import Judge
+from servemark.engine import remote, tally
+from servemark.engine import run as engine
+from servemark.engine.job import Job, check
+from servemark.engine.lanes import lanes as divide
+from servemark.engine.run import Generate, Watcher
+from servemark.engine.tally import Judge
+from servemark.records.measurement import Measurement
 
 CALL_LIMIT_S, TRANSFER_LIMIT_S = 10, 300
 POLL_EVERY_S = 0.2
 CLOCK_READINGS = 5
+MOST_WORKERS = 4096
+"""That are called at once. A thread starts only when it is needed."""
 
 
 class ClusterError(ServemarkError):
@@ -33,7 +37,7 @@ class ClusterError(ServemarkError):
 def generator(scheduler: str | None) -> Iterator[Generate]:
     """This process's own engine, or the cluster's if there is a scheduler."""
     if scheduler is None:
-        yield engine.measure
+        yield engine.send
         return
     try:
         from distributed import Client
@@ -54,7 +58,7 @@ def generator(scheduler: str | None) -> Iterator[Generate]:
         ) from None
     with client, contextlib.closing(Cluster(client, scheduler)) as cluster:
         cluster.muster()
-        yield cluster.measure
+        yield cluster.send
 
 
 class Cluster:
@@ -64,17 +68,7 @@ class Cluster:
         self._silent: set[str] = set()
         """The scheduler can take minutes to give up on a worker that hangs."""
         self._held: dict[str, Sequence[Request]] = {}
-
-    def _call(
-        self, worker: str, function: Callable[..., Any], *arguments: Any, limit_s: int
-    ) -> Any:
-        """The result, or the exception that came instead."""
-        try:
-            return self._client.run(
-                function, *arguments, workers=[worker], callback_timeout=limit_s
-            )[worker]
-        except Exception as error:  # Dask has many ways to say that a worker is gone.
-            return error
+        self._threads = ThreadPoolExecutor(MOST_WORKERS)
 
     def _each(
         self,
@@ -82,22 +76,20 @@ class Cluster:
         arguments: Mapping[str, Sequence[Any]],
         limit_s: int = CALL_LIMIT_S,
     ) -> dict[str, Any]:
-        """Calls the workers named in `arguments` at the same time."""
-        with ThreadPoolExecutor(max(1, len(arguments))) as threads:
-            calls = {
-                worker: threads.submit(self._call, worker, function, *own, limit_s=limit_s)
-                for worker, own in arguments.items()
-            }
-        return {worker: call.result() for worker, call in calls.items()}
+        """Calls the workers named in `arguments` at once. Each gives a result, or an exception."""
+        run = partial(self._client.run, function, callback_timeout=limit_s)
+        calls = {w: self._threads.submit(run, *own, workers=[w]) for w, own in arguments.items()}
+        return {worker: call.exception() or call.result()[worker] for worker, call in calls.items()}
 
     def _keyed(self, workers: Sequence[str], *arguments: Any) -> dict[str, Sequence[Any]]:
         return dict.fromkeys(workers, (self._key, *arguments))
 
     def close(self) -> None:
         self._each(remote.close, self._keyed(self._workers), limit_s=2)
+        self._threads.shutdown(wait=False)
 
     def muster(self) -> None:
-        """Finds the workers that answer now: between loads, some may have left or joined."""
+        """Finds the workers that answer now."""
         try:
             listed = set(self._client.nthreads(callback_timeout=CALL_LIMIT_S))
         except Exception as error:  # Dask has many ways to say that a scheduler is gone.
@@ -122,10 +114,9 @@ class Cluster:
         if not self._workers:
             raise ClusterError("the Dask cluster has no workers. Start some with dask worker.")
 
-    def measure(
-        self, job: Job, judge: Judge | None, watch: Watcher | None
-    ) -> tuple[Measurement, ...]:
-        self.muster()
+    def send(self, job: Job, judge: Judge | None, watch: Watcher | None) -> tuple[Measurement, ...]:
+        if self._held:
+            self.muster()  # Since the last load, some may have left or joined.
         lanes = self._divide(job)
         self._connect(job, judge is not None, lanes)
         self._start_together(list(lanes))
@@ -139,14 +130,9 @@ class Cluster:
                 f"the Dask scheduler at {self._scheduler}, or else every worker, was lost during "
                 "the load. Check the cluster."
             )
-        window_s = tally.window_s(
-            job, [t for own in tallies.values() for t in own], stopped is not None
-        )
-        parts = [
-            replace(part, worker=worker, incomplete=stopped)
-            for worker, own in tallies.items()
-            for part in engine.by_endpoint(job, lanes[worker], own, window_s, judge)
-        ]
+        generators = [list(zip(lanes[w], own, strict=True)) for w, own in tallies.items()]
+        measured = zip(tallies, tally.measurements(job, generators, stopped, judge), strict=True)
+        parts = [replace(part, worker=worker) for worker, own in measured for part in own]
         why = "worker {} was lost, and its share of the load is missing from the figures"
         gaps = [Measurement(parts[0].url, worker, incomplete=why.format(worker)) for worker in lost]
         return (*gaps, *parts)
@@ -167,11 +153,8 @@ class Cluster:
         _require(self._each(remote.hold, self._keyed(lacking, job.requests), TRANSFER_LIMIT_S))
         self._held |= dict.fromkeys(lacking, job.requests)
         bare = replace(job, requests=())
-        _require(
-            self._each(
-                remote.connect, {w: (self._key, bare, judged, own) for w, own in lanes.items()}
-            )
-        )
+        shares = {worker: (self._key, bare, judged, own) for worker, own in lanes.items()}
+        _require(self._each(remote.connect, shares, TRANSFER_LIMIT_S))
         while True:
             states = _require(self._each(remote.status, self._keyed(list(lanes))))
             if any(state["finished"] for state in states.values()):
@@ -185,9 +168,7 @@ class Cluster:
         readings = []
         for _ in range(CLOCK_READINGS):
             asked = time.monotonic()
-            theirs = _require({worker: self._call(worker, remote.clock, limit_s=CALL_LIMIT_S)})[
-                worker
-            ]
+            theirs = _require(self._each(remote.clock, {worker: ()}))[worker]
             answered = time.monotonic()
             readings.append((answered - asked, theirs - (asked + answered) / 2))
         return min(readings)
@@ -197,12 +178,8 @@ class Cluster:
         offsets = {worker: self._clock_offset(worker) for worker in workers}
         slowest = max(round_trip for round_trip, _ in offsets.values())
         moment = time.monotonic() + 0.2 + 2 * slowest * len(workers)
-        _require(
-            self._each(
-                remote.start_at,
-                {w: (self._key, moment + ahead) for w, (_, ahead) in offsets.items()},
-            )
-        )
+        moments = {worker: (self._key, moment + ahead) for worker, (_, ahead) in offsets.items()}
+        _require(self._each(remote.start_at, moments))
 
     def _follow(
         self, job: Job, alive: list[str], watch: Watcher | None

@@ -12,9 +12,9 @@ from typing import Any
 
 from servemark import _native
 from servemark.core.wire import Request
-from servemark.generator import engine
-from servemark.generator.job import Job
-from servemark.generator.plan import engine_plan
+from servemark.engine import run as engine
+from servemark.engine.job import Job
+from servemark.engine.plan import engine_plan
 
 ABANDONED_AFTER_S = 30.0
 """Without word from the coordinator for this long, the load stops and its memory is freed."""
@@ -45,7 +45,7 @@ def knows(key: str) -> bool:
 
 
 def hold(key: str, requests: Sequence[Request]) -> None:
-    known = key in _sessions
+    known = knows(key)
     _sessions[key] = _Session(requests)
     if not known:
         threading.Thread(target=_watch_over, args=[key], daemon=True).start()

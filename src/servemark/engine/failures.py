@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from servemark.core.measurement import Failure
-from servemark.generator.redaction import printable
+from servemark.engine.redaction import printable
+from servemark.records.measurement import Failure
 
 GRPC_STATUSES = {
     1: ("CANCELLED", "cancelled"),
@@ -31,6 +31,7 @@ _HTTP_STATUSES = {
     **dict.fromkeys((413, 431), "too-large"),
     **dict.fromkeys((429, 503), "rejected"),
 }
+_OF_OUR_CODES = {"reply-too-large": "too-large", "reset": "disconnected", "refused": "rejected"}
 _HTTP_HUNDREDS = {3: "redirected", 4: "bad-request", 5: "server-error"}
 
 # Where servers disagree on the status, their message decides.
@@ -67,7 +68,7 @@ def classify(code: str, message: str, count: int, secrets: Iterable[str]) -> Fai
     elif family == "http":
         kind = _HTTP_STATUSES.get(int(status)) or _HTTP_HUNDREDS.get(int(status) // 100, "protocol")
     else:
-        kind = "too-large" if code == "reply-too-large" else code
+        kind = _OF_OUR_CODES.get(code, code)
         return Failure(kind, code, printable(message, secrets), count)
     kind = next((named for pattern, named in _BY_MESSAGE if pattern.search(message)), kind)
     if kind == "too-large":

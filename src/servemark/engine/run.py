@@ -3,20 +3,21 @@
 import contextlib
 import resource
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from servemark import _native
-from servemark.core import histogram
 from servemark.core.errors import InputError
-from servemark.core.histogram import Histogram
-from servemark.core.measurement import Failure, Measurement, merge, merge_failures
-from servemark.generator import failures, tally
-from servemark.generator.job import Job, UnreachableError
-from servemark.generator.plan import engine_plan
-from servemark.generator.tally import Judge, Raw
+from servemark.engine import failures, tally
+from servemark.engine.job import Job, UnreachableError
+from servemark.engine.plan import engine_plan
+from servemark.engine.tally import Judge, Raw
+from servemark.records import histogram
+from servemark.records.histogram import Histogram
+from servemark.records.measurement import Failure, Measurement
 
 WATCH_EVERY_S = 0.1
 """Python shares the generator's core, so it looks in only this often."""
@@ -38,16 +39,18 @@ class Live:
     last_second: Histogram
     whole_seconds: int
     """How many seconds of the window have ended; `last_second` is the latest of them."""
+    late: tuple[int, ...] = ()
+    """Measured replies that missed each limit of the objective, up to the last that any missed."""
 
 
 Watcher = Callable[[Live], str | None]
 """Called while the load runs. A reason, if it returns one, ends the run early."""
 
 Generate = Callable[[Job, Judge | None, Watcher | None], tuple[Measurement, ...]]
-"""`measure`, or the same done by a cluster."""
+"""`send`, or the same done by a cluster."""
 
 
-def measure(
+def send(
     job: Job, judge: Judge | None = None, watch: Watcher | None = None
 ) -> tuple[Measurement, ...]:
     """One measurement per endpoint."""
@@ -61,10 +64,8 @@ def measure(
                 stopped = watch(live(job, elapsed_ns, run.progress()))
     finally:
         run.stop()
-    tallies = finish(run, job)
-    window_s = tally.window_s(job, tallies, stopped is not None)
-    parts = by_endpoint(job, plan["lanes"], tallies, window_s, judge)
-    return tuple(replace(part, incomplete=stopped) for part in parts)
+    lanes = list(zip(plan["lanes"], finish(run, job), strict=True))
+    return tuple(tally.measurements(job, [lanes], stopped, judge)[0])
 
 
 def start(plan: Mapping[str, Any]) -> _native.Run:
@@ -81,18 +82,7 @@ def finish(run: _native.Run, job: Job) -> list[dict[str, Any]]:
     except ConnectionError as error:
         target, (code, message) = error.args
         cause = failures.classify(code, message, 1, job.secrets)
-        raise UnreachableError(job.endpoints[target].url, cause.kind, cause.message) from None
-
-
-def by_endpoint(
-    job: Job, lanes: Sequence[Raw], tallies: Sequence[Raw], window_s: float, judge: Judge | None
-) -> list[Measurement]:
-    sharing = Counter(lane["thread"] for lane in lanes)
-    parts = defaultdict(list)
-    for lane, raw in zip(lanes, tallies, strict=True):
-        part = tally.measurement(job, lane, raw, window_s, sharing[lane["thread"]], judge)
-        parts[lane["target"]].append(part)
-    return [merge(same) for same in parts.values()]
+        raise UnreachableError(job.urls[target], cause.kind, cause.message) from None
 
 
 def live(job: Job, elapsed_ns: int, lanes: Sequence[Raw]) -> Live:
@@ -107,9 +97,22 @@ def live(job: Job, elapsed_ns: int, lanes: Sequence[Raw]) -> Live:
         from_warm_up=sum(c["replied_in_window"] - c["replied"] for c in counts),
         unsent=sum(c["unsent"] for c in counts),
         in_flight=sum(lane["in_flight"] for lane in lanes),
-        failures=merge_failures(f for lane in lanes for f in tally.failures_of(lane, job.secrets)),
+        failures=_by_code(job, lanes),
         last_second=histogram.merge(Histogram(**packed) for packed in latest),
         whole_seconds=whole,
+        late=tuple(map(sum, zip_longest(*(lane["late"] for lane in lanes), fillvalue=0))),
+    )
+
+
+def _by_code(job: Job, lanes: Sequence[Raw]) -> tuple[Failure, ...]:
+    """Each with its first message: reading them all would take time from the load."""
+    counts, messages = Counter[str](), dict[str, str]()
+    for entry in (entry for lane in lanes for entry in lane["failures"]):
+        counts[entry["failure"]["code"]] += entry["count"]
+        messages.setdefault(entry["failure"]["code"], entry["failure"]["message"])
+    return tuple(
+        failures.classify(code, messages[code], count, job.secrets)
+        for code, count in counts.most_common()
     )
 
 

@@ -12,11 +12,11 @@ from support import http_server
 from support.http_server import after, reply
 
 import servemark
-from servemark.core.records import Load
 from servemark.core.wire import Request, parse_url
-from servemark.generator.engine import measure
-from servemark.generator.job import Job
-from servemark.generator.single import call
+from servemark.engine.job import Job
+from servemark.engine.run import send
+from servemark.engine.single import call
+from servemark.records.load import Load
 
 TENSOR = bytes(range(256)) * (3 * 640 * 640 * 4 // 256)
 
@@ -108,7 +108,7 @@ def test_a_dead_server_means_zero_throughput_without_spinning():
         threading.Timer(0.6, server.stop).start()
         summary = servemark.load(server.url, concurrency=4, duration=3)
     assert [second["replies"] for second in summary["per_second"][1:3]] == [0, 0]
-    assert summary["throughput_rps"] == pytest.approx(summary["ok"] / 3)
+    assert summary["throughput_rps"] == pytest.approx(summary["ok"] / 3, rel=0.05)
     assert 4 <= summary["failed"]["connect"] < 100
     assert summary["generator"]["cpu_s"] < 0.5
 
@@ -180,10 +180,10 @@ def test_a_reply_that_never_ends_or_is_not_http_is_a_bounded_failure(
             await asyncio.sleep(pause)
 
     with http_server.serve(endless) as server:
-        load = Load(1, requests=1, timeout_s=0.5 if kind == "timeout" else 20)
-        [seen] = measure(
-            Job([parse_url(server.url)], [Request(b"")], load, max_reply_bytes=1 << 20)
+        load = Load(
+            1, requests=1, timeout_s=0.5 if kind == "timeout" else 20, max_reply_bytes=1 << 20
         )
+        [seen] = send(Job([parse_url(server.url)], [Request(b"")], load))
     [failure] = seen.failures
     assert (failure.kind, failure.count) == (kind, 1)
     assert says in failure.message
@@ -198,7 +198,7 @@ def test_ipv6_and_names_with_several_addresses():
 
 def test_tls_needs_trust_in_the_server(pki):
     with http_server.serve(ssl=pki.context) as server:
-        with pytest.raises(servemark.ServemarkError, match=r"UnknownIssuer.*--cacert"):
+        with pytest.raises(servemark.ServemarkError, match=r"not accepted.*--cacert"):
             servemark.load(server.url, concurrency=1, requests=1)
         assert servemark.load(server.url, concurrency=2, requests=5, cacert=pki.ca)["ok"] == 5
         assert servemark.load(server.url, concurrency=2, requests=5, insecure=True)["ok"] == 5

@@ -1,0 +1,150 @@
+"""The events of a stream, timed as they are read."""
+
+import asyncio
+import json
+import time
+
+import grpc
+import pytest
+from support import cli, grpc_server, http_server
+
+import servemark
+
+
+def chunked(*steps, media="text/event-stream", ends=True):
+    """Each step is bytes to send, or seconds to wait."""
+
+    async def handler(request, writer):
+        head = f"HTTP/1.1 200 OK\r\ncontent-type: {media}\r\ntransfer-encoding: chunked\r\n\r\n"
+        writer.write(head.encode())
+        for step in steps:
+            if isinstance(step, bytes):
+                writer.write(b"%x\r\n%s\r\n" % (len(step), step))
+            else:
+                await asyncio.sleep(step)
+        return b"0\r\n\r\n" if ends else None
+
+    return handler
+
+
+def load(handler, **options):
+    with http_server.serve(handler) as server:
+        return servemark.load(server.url, **{"requests": 4, "stream": True, **options})
+
+
+TOKEN = b"data: a\n\n"
+
+
+@pytest.mark.parametrize(
+    ("media", "event"),
+    [("text/event-stream", TOKEN), ("application/x-ndjson", b'{"t": 1}\n'), ("text/plain", b"a")],
+)
+def test_the_first_event_and_the_gaps_are_timed_apart(media, event):
+    found = load(chunked(0.2, event, 0.05, event, 0.4, event, 0.3, media=media))
+    stream = found["stream"]
+    assert (stream["chunks"], stream["token_source"], found["ok"]) == (12, "chunks", 4)
+    assert 200 <= stream["ttft_ms"]["min"] < found["latency_ms"]["min"] - 600
+    assert stream["gap_ms"]["min"] < 200 < stream["stall_ms"]["min"]
+    assert stream["tpot_ms"]["mean"] == pytest.approx(stream["gap_ms"]["mean"], rel=1e-3)
+
+
+def test_a_server_that_buffers_is_flagged_and_its_first_event_is_late():
+    found = load(chunked(0.3, TOKEN * 20))
+    assert "buffered" in found["flags"]
+    assert found["stream"]["ttft_ms"]["min"] >= 300
+
+
+@pytest.mark.parametrize(
+    ("handler", "kind"),
+    [
+        (
+            chunked(TOKEN, b'data: {"error": "out of memory"}\n\n', b"data: [DONE]\n\n"),
+            "stream-error",
+        ),
+        (chunked(TOKEN, b"event: error\ndata: no\n\n", ends=False), "stream-error"),
+        (chunked(b": hello\n\n", b"data: [DONE]\n\n"), "stream-error"),
+        (chunked(TOKEN, ends=False), "truncated"),
+        (chunked(TOKEN, b"data: half"), "truncated"),
+        (chunked(TOKEN, 5), "timeout"),
+    ],
+    ids=["error", "error and cut", "empty", "cut", "half an event", "silence"],
+)
+def test_a_broken_stream_is_a_failure(handler, kind):
+    found = load(handler, silence="1s")
+    assert (found["ok"], found["failed"], found["stream"]["output_tokens"]) == (0, {kind: 4}, 0)
+
+
+def test_silence_is_counted_from_the_last_event():
+    assert load(chunked(*[TOKEN, 0.2] * 8), silence="1s")["ok"] == 4
+
+
+@pytest.mark.parametrize(
+    ("slo", "met"),
+    [
+        ("ttft.p99<300ms", True),
+        ("ttft.p99<300ms,stall.p99<300ms", False),
+        ("gap.p50<300ms,tpot.p99<1s", True),
+        ("gap.p90<300ms", False),
+        ("p99<300ms", False),
+    ],
+)
+def test_goodput_counts_the_streams_that_keep_to_every_limit(slo, met):
+    found = load(chunked(TOKEN, 0.01, TOKEN, 0.01, TOKEN, 0.01, TOKEN, 0.6, TOKEN), slo=slo)
+    assert found["objective"]["met"] == met
+    assert found["goodput_rps"] == (found["throughput_rps"] if met else 0)
+
+
+def test_an_objective_on_streams_needs_them():
+    done = cli.run("load", "http://127.0.0.1:9", "--slo", "ttft.p99<1s", status=2)
+    assert "--stream" in done.stderr
+
+
+def test_the_messages_of_a_grpc_stream_are_its_events():
+    def answer(body, context):
+        for _ in range(3):
+            time.sleep(0.1)
+            yield b"x" * 40_000
+        if body:
+            context.abort(grpc.StatusCode.INTERNAL, "it broke")
+
+    with grpc_server.serve(answer, shape="unary_stream") as address:
+        url = f"grpc://{address}/a.B/C"
+        whole, broken = (
+            servemark.load(url, body=it, requests=4, stream=True) for it in (b"", b"x")
+        )
+        unasked = servemark.load(url, requests=1)
+    assert whole["stream"]["chunks"] == 12
+    assert 100 <= whole["stream"]["ttft_ms"]["min"] < whole["latency_ms"]["min"] - 100
+    assert broken["failed"] == {"server-error": 4}
+    assert "--stream" in unasked["failures"][0]["message"]
+
+
+def chunk(text=None, finish=None, **more):
+    choices = [] if more else [{"delta": {"content": text}, "finish_reason": finish}]
+    return f"data: {json.dumps({'choices': choices, **more})}\n\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("texts", "usage", "gaps", "tokens"),
+    [
+        (["a", "b", "", "", ""], {"completion_tokens": 5}, 4, 5),
+        (["a", "b", "", "", ""], {"completion_tokens": 2}, 1, 2),
+        (
+            ["a", "b", "c"],
+            {"completion_tokens": 103, "completion_tokens_details": {"reasoning_tokens": 100}},
+            2,
+            3,
+        ),
+        (["abcde"], {"completion_tokens": 5}, None, None),
+    ],
+    ids=["tokens without text", "chunks without tokens", "hidden reasoning", "one chunk"],
+)
+def test_tpot_divides_a_time_by_the_tokens_that_came_in_it(texts, usage, gaps, tokens):
+    steps = [step for text in texts for step in (0.3, chunk(text))]
+    handler = chunked(chunk(""), *steps, chunk(finish="length"), chunk(usage=usage))
+    stream = load(handler, protocol="openai-chat", model_name="m")["stream"]
+    right = gaps and pytest.approx(300 * gaps / (tokens - 1), rel=0.5)
+    assert (stream["tpot_ms"]["p50"], stream["output_tokens"]) == (
+        right,
+        4 * usage["completion_tokens"],
+    )
