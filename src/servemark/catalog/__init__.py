@@ -1,0 +1,1 @@
+"""What there is to choose from: models, runtimes, protocols and stacks."""

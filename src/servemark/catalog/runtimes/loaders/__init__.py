@@ -1,0 +1,1 @@
+"""These run inside a server, like `guest/`. A library is imported only when it is asked for."""
