@@ -6,14 +6,15 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from servemark.core.launch import Launch
+from servemark.core import limits, secrets
 
 GRACE_S = 6.0
 LOG_TAIL_LINES = 30
+LONGEST_SECRET = 16 << 10
 _GUARDIAN = Path(__file__).with_name("guardian.py")
 
 
@@ -37,34 +38,33 @@ class Process:
             return ""
         with self.log.open("rb") as file:
             file.seek(max(0, self.log.stat().st_size - 8192))
-            lines = file.read().decode(errors="replace").expandtabs().splitlines()
+            text = secrets.hide(file.read().decode(errors="replace"), secrets.in_environment())
+        lines = text.expandtabs().splitlines()
         return "\n".join("".join(filter(str.isprintable, line)) for line in lines[-LOG_TAIL_LINES:])
 
 
 @contextlib.contextmanager
 def supervise(
-    launch: Launch, folder: Path, log: Path | None, cpus: Sequence[int] = ()
+    command: Sequence[str],
+    cwd: Path,
+    log: Path | None,
+    cpus: Sequence[int] = (),
+    env: Mapping[str, str] | None = None,
 ) -> Iterator[Process]:
-    """Runs `launch` in `folder`. Without a `log`, its output goes to our standard error."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in launch.files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, Path):
-            (folder / name).symlink_to(content)
-        else:
-            (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    """Without a `log`, the command's output goes to our standard error."""
     with contextlib.ExitStack() as stack:
         output = 2
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(log.open("ab", buffering=0))
-            file.write(f"$ {shlex.join(launch.argv)}\n".encode())
+            begin = file.tell()
+            file.write(f"$ {shlex.join(command)}\n".encode())
             output = file.fileno()
         pinned = ",".join(map(str, cpus))
         guardian = subprocess.Popen(
-            [sys.executable, "-P", _GUARDIAN, str(GRACE_S), pinned, *launch.argv],
-            cwd=launch.cwd or folder,
-            env={**os.environ, "PYTHONUNBUFFERED": "1", **launch.env},
+            [sys.executable, "-P", _GUARDIAN, str(GRACE_S), pinned, *command],
+            cwd=cwd,
+            env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -75,3 +75,16 @@ def supervise(
         yield Process(guardian, log)
     finally:
         guardian.communicate()
+        if log:
+            _blank_secrets(log, begin)
+
+
+def _blank_secrets(log: Path, begin: int) -> None:
+    """Those of the environment, which a server inherits. In place, as a replica may still write."""
+    known, found = secrets.in_environment(), list[tuple[int, int]]()
+    with contextlib.suppress(FileNotFoundError), log.open("r+b") as file:
+        for at in range(begin, log.stat().st_size, limits.MIB) if known else ():
+            block = os.pread(file.fileno(), limits.MIB + LONGEST_SECRET, at)
+            found += [(at + start, end - start) for start, end in secrets.spans(block, known)]
+        for at, size in found:
+            os.pwrite(file.fileno(), b"*" * size, at)

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from servemark.core.machine import cpu_allowance, usable_cpus
+from servemark.hosting.machine import cpu_allowance, usable_cpus
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Both are empty where pinning is impossible: one CPU, or a system without affinity."""
+    """Both are empty where pinning is impossible: one CPU, or a system without affinity. Where the
+    server has every core, the generator has none of its own."""
 
     server: tuple[int, ...] = ()
     generator: tuple[int, ...] = ()
@@ -21,17 +22,19 @@ class Placement:
     """Whether two of the server's are threads of one physical core."""
 
 
-def shortage(cores: int) -> str | None:
-    """Why this machine cannot give a server so many cores."""
+def shortage(cores: int, shared: bool = False) -> str | None:
+    """Why this machine cannot give a server so many cores, `shared` with the generator or not."""
     have = cpu_allowance()
-    if cores == 1 or cores < have:
+    if cores == 1 or cores + (not shared) <= have:
         return None
+    if shared:
+        return f"needs {cores} cores, but this machine gives {have}"
     return f"needs {cores} cores and one more for the generator, but this machine gives {have}"
 
 
 def place(cores: int) -> Placement:
     cpus = usable_cpus()
-    if not hasattr(os, "sched_setaffinity") or len(cpus) <= cores:
+    if not hasattr(os, "sched_setaffinity") or len(cpus) < max(cores, 2):
         return Placement()
     placement = divide({cpu: _physical_core(cpu) for cpu in cpus}, cores)
     return placement if cpu_allowance() > cores else replace(placement, apart=False)

@@ -1,1 +1,0 @@
-"""Running servers: the supervisor, ports, core pinning and the resource monitor."""

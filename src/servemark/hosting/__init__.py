@@ -1,0 +1,1 @@
+"""Runs bundles: their environments, processes, ports and cores. It knows no stack and no model."""
