@@ -1,3 +1,4 @@
+import gc
 import ssl
 from types import SimpleNamespace
 
@@ -5,9 +6,18 @@ import pytest
 import trustme
 from hypothesis import settings
 
+import servemark  # noqa: F401 - turns usage tracking off before a test imports ONNX Runtime
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
+
+
+def pytest_runtest_setup():
+    """Test servers live in this process. A full collection of all that earlier tests left would
+    stall them for a third of a second, which a load then measures."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -10,11 +10,12 @@ SERVEMARK = [sys.executable, "-m", "servemark"]
 
 
 def run(*arguments, status=0, **options):
+    """A `status` of None allows any."""
     done = subprocess.run(
         [*SERVEMARK, *map(str, arguments)], capture_output=True, text=True, **options
     )
     assert "Traceback" not in done.stderr, done.stderr
-    assert done.returncode == status, done.stdout + done.stderr
+    assert status in (done.returncode, None), done.stdout + done.stderr
     return done
 
 

@@ -7,7 +7,7 @@ import sys
 
 from distributed import Client
 
-from servemark.deploy.ports import free_ports
+from servemark.hosting.ports import free_ports
 from support import cli
 
 DASK = [sys.executable, "-m", "dask"]

@@ -7,13 +7,19 @@ import grpc
 
 
 @contextlib.contextmanager
-def serve(handler=lambda body, context: body, options=(), credentials=None, workers=64):
+def serve(
+    handler=lambda body, context: body,
+    options=(),
+    credentials=None,
+    workers=64,
+    shape="unary_unary",
+):
     """Yields HOST:PORT."""
 
     class AnyMethod(grpc.GenericRpcHandler):
         def service(self, details):
             if not details.method.startswith("/grpc.reflection"):
-                return grpc.unary_unary_rpc_method_handler(handler)
+                return getattr(grpc, f"{shape}_rpc_method_handler")(handler)
             return None
 
     server = grpc.server(ThreadPoolExecutor(workers), [AnyMethod()], options=list(options))

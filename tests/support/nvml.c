@@ -1,5 +1,5 @@
-/* Stands in for NVIDIA's driver library: one card, 60% busy, that holds 2 GB and draws 100 W.
-   With -DMIG it reports no utilisation. */
+/* Stands in for NVIDIA's driver library: one card, 60% busy, that holds 2 GB beside the
+   driver's reserve and draws 100 W. With -DMIG it reports no utilisation. */
 #include <time.h>
 
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3 };
@@ -12,7 +12,15 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) {
 }
 
 int nvmlDeviceGetMemoryInfo(void *device, unsigned long long total_free_used[3]) {
-    total_free_used[0] = 8e9, total_free_used[1] = 6e9, total_free_used[2] = 2e9;
+    total_free_used[0] = 8e9, total_free_used[1] = 5.5e9, total_free_used[2] = 2.5e9;
+    return SUCCESS;
+}
+
+struct memory { unsigned version; unsigned long long total, reserved, free, used; };
+
+int nvmlDeviceGetMemoryInfo_v2(void *device, struct memory *memory) {
+    if (memory->version != (sizeof *memory | 2 << 24)) return INVALID_ARGUMENT;
+    memory->total = 8e9, memory->reserved = 5e8, memory->free = 5.5e9, memory->used = 2e9;
     return SUCCESS;
 }
 

@@ -12,7 +12,7 @@ import time
 import http_server
 import numpy as np
 
-from servemark.models import open_model
+from servemark.catalog.models import open_model
 
 port, slots, seconds, quirk = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), sys.argv[4:]
 model, known, served, free = (

@@ -2,9 +2,11 @@
 
 from collections import Counter
 
-from servemark.core.histogram import Histogram, pack
-from servemark.core.measurement import Measurement
-from servemark.core.records import Deployment, Experiment, Load, Machine, Run, Setup, Trial
+from servemark.records.histogram import Histogram, pack
+from servemark.records.load import Load
+from servemark.records.measured import Machine, Run, Trial
+from servemark.records.measurement import Measurement
+from servemark.records.planned import Deployment, Experiment, Setup
 
 MACHINE = Machine("Test CPU", 2, 1 << 33, "Linux", {"servemark": "0.1.0"})
 

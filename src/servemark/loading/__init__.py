@@ -1,1 +1,0 @@
-"""Loads an endpoint that is already running: what `servemark load` does."""

@@ -1,1 +1,0 @@
-"""Carries out an experiment: host, verify, load and monitor, store."""
