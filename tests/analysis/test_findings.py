@@ -8,15 +8,15 @@ from scipy import stats
 from support.records import run, setup, trials
 
 from servemark.analysis.intervals import estimate, ratio
-from servemark.analysis.overview import analyse
-from servemark.core.measurement import Failure
-from servemark.core.records import Load
+from servemark.records.load import Load
+from servemark.records.measurement import Failure
+from servemark.results import overview_of
 
 rates = st.lists(st.floats(1, 1e6), min_size=2, max_size=6)
 
 
 def headline(*groups):
-    return analyse(run(*groups)).findings[0].text
+    return overview_of(run(*groups)).findings[0].text
 
 
 def test_the_ratio_interval_is_welchs_on_logarithms():
@@ -76,7 +76,7 @@ def test_a_generator_bound_winner_is_a_lower_bound_and_two_changes_are_disclosed
 
 
 def test_different_batches_are_never_compared():
-    findings = analyse(
+    findings = overview_of(
         run(trials(setup("A"), [900, 910]), trials(setup("B", batch=50), [500, 505]))
     ).findings
     assert not [finding for finding in findings if finding.ratio]
@@ -94,7 +94,7 @@ def test_at_a_set_rate_a_server_that_fails_does_not_win_on_latency():
 
 
 def test_unsent_and_retried_requests_are_in_the_conclusion():
-    text = analyse(run(trials(setup("A"), [10], unsent=190, retries=3))).findings[-1].text
+    text = overview_of(run(trials(setup("A"), [10], unsent=190, retries=3))).findings[-1].text
     assert "Another 190 could not be sent. 3 requests went again" in text
 
 
@@ -104,4 +104,4 @@ def test_protocols_are_not_compared_by_throughput_at_a_set_rate():
         trials(setup("s", name, load=load), [900, 900], ms)
         for name, ms in (("oip-grpc", 1), ("oip-binary", 10))
     )
-    assert [finding.kind for finding in analyse(run(*groups)).findings] == ["latency", "errors"]
+    assert [finding.kind for finding in overview_of(run(*groups)).findings] == ["latency", "errors"]

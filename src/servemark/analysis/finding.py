@@ -21,18 +21,17 @@ def times(ratio: Estimate) -> str:
     return f"{figure(ratio.value)}x"
 
 
-def interval(ratio: Estimate) -> str:
-    if ratio.low is None or ratio.high is None:
+def interval(found: Estimate) -> str:
+    if not found.bounds:
         return "one repetition, so no interval"
-    return f"interval {figure(ratio.low)}-{figure(ratio.high)}"
+    return f"interval {'-'.join(map(figure, found.bounds))}"
 
 
-def is_tie(ratio: Estimate) -> bool:
-    return ratio.low is not None and not ratio.clear_of(1)
-
-
-def tie(first: str, second: str, what: str, ratio: Estimate) -> str:
+def stated(ratio: Estimate, claim: str, first: str, second: str, about: str) -> str:
+    """The claim with its interval, unless the interval does not tell the two apart."""
+    if not ratio.is_tie:
+        return f"{claim}, {interval(ratio)}."
     return (
-        f"There is no clear difference {what} between {first} and {second} "
+        f"There is no clear difference {about} between {first} and {second} "
         f"({times(ratio)}, {interval(ratio)})."
     )

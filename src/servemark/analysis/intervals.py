@@ -23,6 +23,15 @@ class Estimate:
     def clear_of(self, value: float) -> bool:
         return self.low is not None and self.high is not None and not self.low <= value <= self.high
 
+    @property
+    def bounds(self) -> list[float] | None:
+        return [self.low, self.high] if self.low and self.high else None
+
+    @property
+    def is_tie(self) -> bool:
+        """Of a ratio."""
+        return self.low is not None and not self.clear_of(1)
+
     def inverse(self) -> "Estimate":
         return Estimate(1 / self.value, self.high and 1 / self.high, self.low and 1 / self.low)
 

@@ -4,8 +4,8 @@ import statistics
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from servemark.core.measurement import INTERRUPTED, Measurement
-from servemark.core.records import Usage
+from servemark.records.measured import Usage
+from servemark.records.measurement import INTERRUPTED, Measurement
 
 FIGURES = (
     *("cpu_cores", "cpu_ms_per_request", "peak_rss_bytes"),
@@ -34,21 +34,32 @@ def _per_second(totals: Sequence[tuple[float, float]], window_s: float) -> float
     return max(0, at(end) - at(begin)) / (end - begin)
 
 
+def _per_request(totals: Sequence[tuple[float, float]], seen: Measurement) -> float | None:
+    span_s, rate = seen.window_s, seen.throughput_rps
+    if seen.accepted and seen.exchanges == seen.sent and seen.last_finish_s > span_s:
+        # The work on a slow request may fall after the window. With no warm-up, all of it is known.
+        span_s, rate = seen.last_finish_s, seen.accepted / seen.last_finish_s
+    growth = _per_second(totals, span_s)
+    return growth and growth / rate
+
+
 def figures(usage: Sequence[Usage], seen: Measurement) -> dict[str, float]:
     inside = [sample for sample in usage if 0 <= sample.at_s <= seen.window_s]
     if len(inside) < 2 or inside[0].at_s == inside[-1].at_s:
         return {}
-    cores = _per_second([(sample.at_s, sample.cpu_s) for sample in usage], seen.window_s)
-    found = {"cpu_cores": cores, "peak_rss_bytes": max(sample.rss_bytes for sample in inside)}
+    spent = [(sample.at_s, sample.cpu_s) for sample in usage if sample.cpu_s is not None]
+    cores = _per_second(spent, seen.window_s) if len(spent) == len(usage) else None
+    resident = max((it.rss_bytes for it in inside if it.rss_bytes is not None), default=None)
+    found = {"cpu_cores": cores, "peak_rss_bytes": resident}
     if busy := [sample.gpu_percent for sample in inside if sample.gpu_percent is not None]:
         found["gpu_percent"] = statistics.fmean(busy)
     if held := [sample.gpu_bytes for sample in inside if sample.gpu_bytes is not None]:
         found["peak_gpu_bytes"] = max(held)
     # A lost generator's requests are missing from the count, but the server worked on them.
-    if (rate := seen.throughput_rps) and seen.incomplete in (None, INTERRUPTED):
-        found["cpu_ms_per_request"] = cores and 1000 * cores / rate
+    if seen.throughput_rps and seen.incomplete in (None, INTERRUPTED):
+        cpu_s = cores and _per_request(spent, seen)
+        found["cpu_ms_per_request"] = cpu_s and 1000 * cpu_s
         energy = [(s.at_s, s.gpu_joules) for s in usage if s.gpu_joules is not None]
         if len(energy) == len(usage):
-            watts = _per_second(energy, seen.window_s)
-            found["gpu_joules_per_request"] = watts and watts / rate
+            found["gpu_joules_per_request"] = _per_request(energy, seen)
     return {name: value for name, value in found.items() if value is not None}

@@ -1,82 +1,64 @@
 """Findings on how throughput grows with load, with cores and with the client's style."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
-from servemark.analysis import finding, usl
-from servemark.analysis.cells import Cell, labels, of_study
-from servemark.analysis.finding import Finding
-from servemark.analysis.intervals import Estimate, ratio
+from servemark.analysis import usl
+from servemark.analysis.cells import Cell, caveat, cores_of, grouped, labels, ranked, ratio_of
+from servemark.analysis.finding import Finding, interval, stated, times
+from servemark.analysis.intervals import Estimate
 from servemark.core.units import figure, plural
+from servemark.records.load import Load
+from servemark.records.planned import ORIGINAL, Setup
 
 NEAR_PEAK = 0.9
-GOOD_FIT = 0.15
 LIGHT_CONCURRENCY = 4
 """A sweep shows a knee only if it starts at or below this."""
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(NamedTuple):
     """One deployment under rising concurrency."""
 
     name: str
-    cells: Sequence[Cell]
-
-    @property
-    def rates(self) -> list[float]:
-        return [cell.centre("throughput_rps") for cell in self.cells]
-
-    @property
-    def levels(self) -> list[int]:
-        return [cell.setup.load.concurrency or 0 for cell in self.cells]
+    cells: dict[int, Cell]
 
     @property
     def is_sweep(self) -> bool:
-        return len(self.cells) >= usl.FEWEST_POINTS and self.levels[0] <= LIGHT_CONCURRENCY
+        return len(self.cells) >= usl.FEWEST_POINTS and min(self.cells) <= LIGHT_CONCURRENCY
 
     @property
     def knee(self) -> Cell:
         """The lightest load that gets near the peak. Beyond it, more load is only more waiting."""
-        enough = NEAR_PEAK * max(self.rates)
-        return next(
-            cell for cell, rate in zip(self.cells, self.rates, strict=True) if rate >= enough
-        )
+        enough = NEAR_PEAK * max(cell.centre() for cell in self.cells.values())
+        return next(cell for cell in self.cells.values() if cell.centre() >= enough)
 
     @property
     def saturated(self) -> Cell:
         """The heaviest load. The best of several would be biased upwards by noise."""
-        return self.cells[-1]
+        return self.cells[max(self.cells)]
 
 
-def curves(cells: Sequence[Cell]) -> list[Curve]:
-    names, groups = labels(cells), defaultdict(list)
-    for cell in of_study(cells, "load"):
-        setup = cell.setup
-        if cell.ranked and setup.load.concurrency:
-            groups[setup.deployment, setup.protocol, setup.payload, setup.batch].append(cell)
-    several = len({key[2:] for key in groups}) > 1
-    return [
-        Curve(
-            names[group[0].setup] + f", {payload} batch {batch}" * several,
-            sorted(group, key=lambda cell: cell.setup.load.concurrency or 0),
-        )
-        for (_, _, payload, batch), group in groups.items()
-    ]
+def curves(cells: Sequence[Cell]) -> Iterator[Curve]:
+    closed = [cell for cell in ranked(cells, "load") if cell.setup.load.concurrency]
+    names, several = labels(cells), len({(c.setup.payload, c.setup.batch) for c in closed}) > 1
+    for group in grouped(closed, lambda cell: replace(cell.setup, load=Load())).values():
+        setup, levels = group[0].setup, {cell.setup.load.concurrency or 0: cell for cell in group}
+        name = names[setup] + f", {setup.payload} batch {setup.batch}" * several
+        yield Curve(name, dict(sorted(levels.items())))
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """One size of a deployment, against the smallest of its family."""
 
-    curve: Curve
+    name: str
+    cell: Cell
     size: int
     speedup: Estimate
     efficiency: float
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(NamedTuple):
     """Deployments that differ only in how much they are given."""
 
     name: str
@@ -85,130 +67,127 @@ class Family:
 
     @property
     def law(self) -> usl.Law | None:
-        rates = [step.curve.saturated.centre("throughput_rps") for step in self.steps]
-        return usl.fit([step.size for step in self.steps], rates)
+        return usl.fit([step.size for step in self.steps], [s.cell.centre() for s in self.steps])
+
+    @property
+    def projection(self) -> dict[float, float]:
+        """Throughput by size, from the largest that was measured to twice that."""
+        law, sizes = self.law, [self.steps[-1].size * factor for factor in (1, 1.5, 2)]
+        return {size: law.throughput(size) for size in sizes} if law and law.fits else {}
+
+
+def _unsized(curve: Curve) -> Setup:
+    setup = curve.saturated.setup
+    # Only the name says which table of the experiment a deployment came from.
+    name = setup.deployment.name.partition(" (")[0]
+    name += f" ({setup.deployment.variant})" * (setup.deployment.variant != ORIGINAL)
+    deployment = replace(setup.deployment, name=name, cores=0, workers=0, replicas=0)
+    return replace(setup, deployment=deployment, load=Load())
 
 
 def families(cells: Sequence[Cell]) -> Iterator[Family]:
-    groups = defaultdict(list)
-    for curve in curves(cells):
-        setup = curve.saturated.setup
-        name = setup.deployment.name.partition(" (")[0]
-        kind = replace(setup.deployment, name=name, cores=0, workers=0, replicas=0)
-        groups[kind, setup.protocol, setup.payload, setup.batch].append(curve)
-    for (kind, protocol, *_), whole in groups.items():
+    groups = grouped(curves(cells), _unsized)
+    for kind, own in groups.items():
+        group, threads = list(own), kind.deployment.threads
+        if threads > 1 and all(cores_of(curve.saturated.setup) > 1 for curve in group):
+            # Threads are a way to use more cores, so they too are held against a single one.
+            plain = groups.get(replace(kind, deployment=replace(kind.deployment, threads=1)), ())
+            group += [curve for curve in plain if cores_of(curve.saturated.setup) == 1][:1]
         # A size that failed at the top load must not be compared at a lighter one.
-        common = set.intersection(*(set(curve.levels) for curve in whole))
-        if not common:
-            continue
-        group = [replace(c, cells=c.cells[: c.levels.index(max(common)) + 1]) for c in whole]
-        members = [curve.saturated.setup.deployment for curve in group]
-        unit = "core" if len({d.cores * d.replicas for d in members}) > 1 else "worker"
-        sizes = [(d.cores if unit == "core" else d.workers) * d.replicas for d in members]
-        if len(set(sizes)) > 1:
-            ordered = sorted(zip(sizes, group, strict=True), key=lambda pair: pair[0])
-            least, base = ordered[0][0], ordered[0][1].saturated.values("throughput_rps")
-            steps = [Step(ordered[0][1], least, Estimate(1), 1)]
-            for size, curve in ordered[1:]:
-                speedup = ratio(curve.saturated.values("throughput_rps"), base)
-                steps.append(Step(curve, size, speedup, speedup.value * least / size))
-            yield Family(f"{kind.name}, {protocol}", unit, steps)
+        common = set.intersection(*(set(curve.cells) for curve in group))
+        setups = [curve.saturated.setup for curve in group]
+        unit, sizes = "core", [cores_of(setup) for setup in setups]
+        if len(set(sizes)) == 1:
+            unit, sizes = "worker", [s.deployment.workers * s.deployment.replicas for s in setups]
+        if common and len(set(sizes)) > 1:
+            (least, first), *larger = sorted(zip(sizes, group, strict=True), key=lambda p: p[0])
+            steps = [Step(first.name, first.cells[max(common)], least, Estimate(1), 1)]
+            for size, (name, levels) in larger:
+                gain = ratio_of(cell := levels[max(common)], steps[0].cell)
+                steps.append(Step(name, cell, size, gain, gain.value * least / size))
+            name = f"{kind.deployment.name}, {kind.protocol}" + f", {threads} threads" * (
+                threads > 1
+            )
+            yield Family(name, unit, steps)
 
 
 def findings(cells: Sequence[Cell]) -> Iterator[Finding]:
     for curve in curves(cells):
         if curve.is_sweep:
             yield _knee(curve)
-            yield from _projection(
-                curve.name, "concurrency", usl.fit(curve.levels, curve.rates), curve.levels[-1]
-            )
+            if law := usl.fit(list(curve.cells), [cell.centre() for cell in curve.cells.values()]):
+                yield _projection(curve.name, "concurrency", law, max(curve.cells))
     for family in families(cells):
-        first = family.steps[0]
-        for step in family.steps[1:]:
-            bound = "at least " * ("generator-bound" in step.curve.saturated.flags)
+        first, *larger = family.steps
+        for step in larger:
             text = (
-                f"{step.curve.name} serves {bound}{finding.times(step.speedup)} the requests of "
-                f"{plural(first.size, family.unit)}, {finding.interval(step.speedup)}: a parallel "
-                f"efficiency of {step.efficiency:.0%}."
+                f"{step.name} serves {'at least ' * step.cell.bound}{times(step.speedup)} the "
+                f"requests of {plural(first.size, family.unit)}, {interval(step.speedup)}: a "
+                f"parallel efficiency of {step.efficiency:.0%}."
             )
-            if "hyperthreads" in step.curve.saturated.flags:
+            if "hyperthreads" in step.cell.flags:
                 text += " Some of its cores were threads of one physical core."
-            yield Finding(
-                "scaling",
-                text,
-                step.curve.name,
-                first.curve.name,
-                step.speedup,
-                step is family.steps[-1],
-            )
-        yield from _projection(family.name, f"{family.unit}s", family.law, family.steps[-1].size)
-    yield from _clients([cell for cell in of_study(cells, "clients") if cell.ranked])
+            if "shared-cores" in step.cell.flags:
+                text += " It shared its cores with the generator."
+            text += caveat(first.cell, step.cell)
+            yield Finding("scaling", text, step.name, first.name, step.speedup, step is larger[-1])
+        if law := family.law:
+            yield _projection(family.name, f"{family.unit}s", law, larger[-1].size)
+    yield from _clients(ranked(cells, "clients"))
 
 
 def _knee(curve: Curve) -> Finding:
     knee, last = curve.knee, curve.saturated
-    hedge = "at least " * ("short-warm-up" in last.flags)
     text = (
-        f"{curve.name} has its knee at {knee.setup.load.label}: "
-        f"{figure(knee.centre('throughput_rps'))} requests a second, with a p99 of "
-        f"{figure(knee.centre('p99'))} ms. At {last.setup.load.label} it serves "
-        f"{figure(last.centre('throughput_rps'))}, with a p99 of {hedge}"
+        f"has its knee at {knee.setup.load.label}: {figure(knee.centre())} requests a second, "
+        f"with a p99 of {figure(knee.centre('p99'))} ms. At {last.setup.load.label} it serves "
+        f"{figure(last.centre())}, with a p99 of {'at least ' * ('short-warm-up' in last.flags)}"
         f"{figure(last.centre('p99'))} ms."
     )
     if knee is last:
-        text = (
-            f"{curve.name} was still gaining at {last.setup.load.label}, so its knee lies there "
-            "or beyond."
-        )
-    return Finding("knee", text, curve.name, headline=curve.saturated.setup.deployment.cores == 1)
+        text = f"was still gaining at {last.setup.load.label}, so its knee lies there or beyond."
+    headline = last.setup.deployment.cores == 1
+    return Finding(
+        "knee", f"{curve.name} {text}{caveat(knee, last)}", curve.name, headline=headline
+    )
 
 
-def _projection(name: str, axis: str, law: usl.Law | None, largest: int) -> Iterator[Finding]:
-    if law is None:
-        return
+def _projection(name: str, axis: str, law: usl.Law, largest: int) -> Finding:
     text = (
         f"The Universal Scalability Law does not describe {name} over {axis}: it misses a point "
         f"by {law.worst_error:.0%}."
     )
-    if law.worst_error <= GOOD_FIT:
+    if law.fits:
         text = (
             f"Over {axis}, the Universal Scalability Law fits {name} with contention "
             f"{law.contention:.3f} and coherence {law.coherence:.2g}. A projection, not a "
-            "measurement: "
-            f"{figure(law.throughput(2 * largest))} requests a second at {2 * largest}"
+            f"measurement: {figure(law.throughput(2 * largest))} requests a second at {2 * largest}"
         )
         text += f", and a peak near {law.peak_at:.0f}." if law.peak_at else "."
-    yield Finding("projection", text, name)
+    return Finding("projection", text, name)
+
+
+def _calls(cell: Cell) -> int:
+    """In flight on each connection."""
+    return (cell.setup.load.concurrency or 1) // (cell.setup.load.connections or 1)
 
 
 def client_style(cell: Cell) -> str:
-    load = cell.setup.load
-    calls = (load.concurrency or 1) // (load.connections or 1)
-    transport = "gRPC" if cell.setup.protocol.endswith("grpc") else "REST"
+    calls = _calls(cell)
+    transport = {"grpc": "gRPC", "http": "REST"}.get(cell.wire.transport, cell.setup.protocol)
     return f"synchronous {transport}" if calls == 1 else f"{transport} multiplexing {calls} calls"
 
 
 def _clients(cells: Sequence[Cell]) -> Iterator[Finding]:
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[cell.setup.load.connections or 1, cell.setup.payload, cell.setup.batch].append(cell)
+    groups = grouped(cells, lambda c: (c.setup.load.connections, c.setup.payload, c.setup.batch))
     for position, ((connections, *_), group) in enumerate(groups.items()):
-        plain = [cell for cell in group if client_style(cell).startswith("synchronous")]
-        rest = [cell for cell in plain if client_style(cell).endswith("REST")]
-        pairs = [
-            (top, low) for top in group if top not in plain for low in plain if low.name == top.name
-        ]
-        pairs += [(top, low) for top in group if top not in rest for low in rest[:1]]
-        for top, low in pairs:
-            found = ratio(top.values("throughput_rps"), low.values("throughput_rps"))
-            first, second = (f"{client_style(cell)} ({cell.name})" for cell in (top, low))
-            where = f"on {plural(connections, 'connection')}"
-            text = (
-                f"With {where[3:]}, {first} serves {finding.times(found)} the requests of "
-                f"{second}, {finding.interval(found)}."
-            )
-            if finding.is_tie(found):
-                text = finding.tie(first, second, where, found)
-            yield Finding(
-                "clients", text, first, second, found, position == 0 and top.name == low.name
-            )
+        plain = [cell for cell in group if _calls(cell) == 1]
+        rest = [cell for cell in plain if cell.wire.transport == "http"]
+        pairs = [(a, b) for a in group if a not in plain for b in plain if a.name == b.name]
+        pairs += [(a, b) for a in group if a not in rest for b in rest[:1]]
+        for a, b in pairs:
+            found, count = ratio_of(a, b), plural(connections or 1, "connection")
+            first, second = (f"{client_style(cell)} ({cell.name})" for cell in (a, b))
+            claim = f"With {count}, {first} serves {times(found)} the requests of {second}"
+            text = stated(found, claim, first, second, f"on {count}") + caveat(a, b)
+            yield Finding("clients", text, first, second, found, not position and a.name == b.name)

@@ -1,23 +1,15 @@
 """The summary of a measurement: the public JSON that `load --json` prints. Keys only get added."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
-from servemark.analysis import flags, resources
-from servemark.core.histogram import Histogram
-from servemark.core.measurement import Measurement, merge, merge_by
-from servemark.core.records import Load, Usage
-
-PERCENTILES = {"p50": 50, "p90": 90, "p95": 95, "p99": 99, "p999": 99.9}
-
-
-def latency_ms(latency: Histogram) -> dict[str, float | None]:
-    """Of the requests that got a successful reply. With none, there is no latency: not zero."""
-    if not latency.count:
-        return dict.fromkeys([*PERCENTILES, "min", "max", "mean"])
-    values = [*latency.percentiles_ns(list(PERCENTILES.values())), latency.min_ns, latency.max_ns]
-    named = zip([*PERCENTILES, "min", "max"], values, strict=True)
-    return {**{name: ns / 1e6 for name, ns in named}, "mean": latency.mean_ms}
+from servemark.analysis import attainment, breaches, flags, resources, routes, streams, timeline
+from servemark.analysis.latency import latency_ms
+from servemark.records.load import Load
+from servemark.records.measured import Trial, Usage
+from servemark.records.measurement import Measurement, merge, merge_by
+from servemark.records.objective import Objective
 
 
 def _outcomes(seen: Measurement) -> dict[str, Any]:
@@ -25,6 +17,7 @@ def _outcomes(seen: Measurement) -> dict[str, Any]:
         "sent": seen.sent,
         "ok": seen.ok,
         "wrong": seen.wrong,
+        "unjudged": seen.unjudged,
         "failed": seen.failed_by_kind,
         "unsent": seen.unsent,
         "verified": seen.verified,
@@ -76,4 +69,33 @@ def summarise(
         "server": dict.fromkeys(resources.FIGURES) | resources.figures(usage, seen),
         "urls": [{"url": url, **_outcomes(part)} for url, part in merge_by("url", parts).items()],
         "generators": generators(parts, load),
+        "routes": routes.summary(seen),
+        "stream": streams.summary(seen),
+        "stages": [asdict(stage) for stage in timeline.stages(seen, load)],
+        "timeline": [asdict(moment) for moment in timeline.moments(seen)],
+        "breaches": [asdict(it) | {"terms": [*it.terms]} for it in breaches.find(seen, load)],
+        **(_held_to(load.objective, seen) if load.objective else {}),
+    }
+
+
+def _held_to(goal: Objective, seen: Measurement) -> dict[str, Any]:
+    terms = attainment.terms(seen, goal)
+    return {
+        "goodput_rps": seen.goodput_rps,
+        "objective": {
+            "label": goal.label,
+            "met": all(term.met for term in terms),
+            "terms": [asdict(term) for term in terms],
+        },
+    }
+
+
+def of_trial(trial: Trial) -> dict[str, Any]:
+    seen = merge(trial.measurements)
+    return summarise(trial.measurements, trial.setup.load, trial.usage) | {
+        "flags": flags.of_trial(trial, seen, caches=False),
+        "wrong_before_load": trial.wrong_before_load,
+        "contention": trial.contention and asdict(trial.contention),
+        "rounds": trial.rounds,
+        **streams.of_trial(trial),
     }

@@ -9,6 +9,7 @@ from scipy.optimize import nnls
 
 FEWEST_POINTS = 4
 """Three parameters fit any three points, which would prove nothing."""
+GOOD_FIT = 0.15
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,10 @@ class Law:
 
     def throughput(self, n: float) -> float:
         return self.unit * n / (1 + self.contention * (n - 1) + self.coherence * n * (n - 1))
+
+    @property
+    def fits(self) -> bool:
+        return self.worst_error <= GOOD_FIT
 
     @property
     def peak_at(self) -> float | None:
@@ -39,6 +44,5 @@ def fit(sizes: Sequence[float], throughputs: Sequence[float]) -> Law | None:
     if weights[0] <= 0:
         return None
     worst = float(np.abs(1 / (terms @ weights) - 1).max())
-    return Law(
-        float(1 / weights[0]), float(weights[1] / weights[0]), float(weights[2] / weights[0]), worst
-    )
+    cost, contention, coherence = weights.tolist()
+    return Law(1 / cost, contention / cost, coherence / cost, worst)

@@ -5,9 +5,8 @@ from support.experiments import known, of_kind, study
 from support.records import run, setup, trials
 
 from servemark.analysis import usl
-from servemark.analysis.overview import analyse
 from servemark.report import html
-from servemark.report.compose import compose
+from servemark.results import document, overview_of
 
 
 def test_the_knee_and_the_efficiency_of_a_server_with_known_slots(tmp_path):
@@ -43,14 +42,14 @@ def test_cores_and_replicas_give_efficiency_and_a_marked_projection():
         for c, r in ((1, 1), (2, 1), (4, 1), (4, 2))
         for rate in [law.throughput(c * r)]
     ]
-    overview = analyse(run(*groups))
+    overview = overview_of(run(*groups))
     *_, largest, projection = (
         f.text for f in overview.findings if f.kind in ("scaling", "projection")
     )
     assert "efficiency of 57%" in largest
     assert "contention 0.100" in projection
     assert "A projection, not a measurement" in projection
-    assert "projected" in html.render(compose(overview))
+    assert "projected" in html.render(document(overview))
 
 
 def test_client_styles_and_wire_effects_on_our_own_stacks(tmp_path):
