@@ -2,7 +2,8 @@ import pytest
 from support import cli
 
 from servemark.core.errors import InputError
-from servemark.experiment.plan import Options, make_plan
+from servemark.experiment.options import Options
+from servemark.experiment.plan import make_plan
 from servemark.experiment.reader import BUILT_IN
 
 TONIC = '[[deployment]]\nstack = "tonic"\n'
@@ -92,7 +93,7 @@ def test_an_unknown_experiment_or_option_value():
     with pytest.raises(InputError, match="Did you mean 'kmeans'"):
         make_plan("kmean", Options())
     with pytest.raises(InputError, match="Did you mean 'tonic'"):
-        make_plan("kmeans", Options(stacks=["tonik"]))
+        make_plan("kmeans", Options(stack=["tonik"]))
     with pytest.raises(InputError, match="--repeat: should be greater"):
         make_plan("kmeans", Options(repeat=0))
 

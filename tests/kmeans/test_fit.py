@@ -9,10 +9,10 @@ from PIL import Image
 from support import cli
 from typer.testing import CliRunner
 
+from servemark.catalog.models import open_model
 from servemark.cli import app
 from servemark.core.errors import InputError
 from servemark.kmeans import blobs, distances, model_file
-from servemark.models import open_model
 
 CENTRES = np.array([[0.0, 0], [50, 0], [0, 50]])
 POINTS = blobs.around(CENTRES, 90, seed=0, spread=1).round(3)

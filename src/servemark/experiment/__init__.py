@@ -1,1 +1,1 @@
-"""Experiment files: TOML, to a validated specification, to a list of trials."""
+"""From a file or options to a plan, and carrying a plan out."""

@@ -1,62 +1,68 @@
 """From an experiment and the command line's options to a plan of what to run."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from servemark.core import limits
-from servemark.core.errors import InputError
-from servemark.core.objective import parse_slo
-from servemark.core.records import Deployment, Experiment, Setup, Sizing
-from servemark.core.wire import Endpoint, Tls
+from servemark.catalog.models import BUILT_IN, NO_MODEL, gguf, open_model
+from servemark.catalog.models.model import Model
+from servemark.catalog.protocols import OF_LANGUAGE, PROTOCOLS, TRANSPORTS
+from servemark.catalog.stacks import STACKS, obstacle
+from servemark.catalog.variants import parse_all
+from servemark.core import limits, secrets
+from servemark.core.errors import InputError, choose, unknown
+from servemark.core.wire import Endpoint
 from servemark.data import read_dataset
-from servemark.experiment import access, deployments, setups
-from servemark.experiment.reader import Source, read_spec
-from servemark.experiment.setups import Payload
+from servemark.experiment import language, own_requests, setups
+from servemark.experiment.gguf_variants import COMPARING_S, gguf_variants
+from servemark.experiment.options import Options
+from servemark.experiment.own_requests import Asking
+from servemark.experiment.reader import BUILT_IN as BUILT_IN_EXPERIMENTS
+from servemark.experiment.reader import FOR_GGUF, Source, read_spec
+from servemark.experiment.setups import Variant
 from servemark.experiment.spec import Spec
-from servemark.experiment.training import training_s, training_setups
-from servemark.models import BUILT_IN, open_model
-from servemark.models.model import Model
-from servemark.stacks import obstacle
+from servemark.experiment.tables import check_keys, serving_of
+from servemark.experiment.variants import open_variants, recorded
+from servemark.hosting import interpreters
+from servemark.kmeans.bench.setups import training_s, training_setups
+from servemark.records.objective import parse_search_slo
+from servemark.records.planned import ORIGINAL, Experiment, Setup, Sizing
 
 # Rough costs, for the estimate of a run's duration only.
-_START_S = {"torchserve": 12.0, "mlserver": 12.0, "triton": 5.0, "tonic": 0.5, "endpoint": 0.0}
-_OTHER_START_S, _AROUND_TRIAL_S, _REQUEST_S, _PROBES = 2.5, 0.25, 0.003, 10
-_MODEL_SUFFIXES = (".json", ".onnx", ".joblib", ".py", ".pt")
+_AROUND_TRIAL_S, _REQUEST_S, _ANSWER_S, _PROBES = 0.25, 0.003, 2.0, 10
+_MODEL_SUFFIXES = (".json", ".onnx", ".joblib", ".py", ".pt", ".pt2", ".ubj", ".pkl", ".gguf")
 
 
-@dataclass(frozen=True)
-class Options:
-    """What the command line may change in an experiment."""
-
-    quick: bool = False
-    model: str | None = None
-    requirements: Sequence[str] = ()
-    data: Path | None = None
-    stacks: Sequence[str] = ()
-    protocols: Sequence[str] = ()
-    concurrency: Sequence[int] = ()
-    batch: Sequence[int] = ()
-    duration: str | float | None = None
-    repeat: int | None = None
-    slo: str | None = None
-    target_rate: float | None = None
-    core_hour_price: float | None = None
-    overrides: Mapping[str, Any] = field(default_factory=dict)
-    """Further keys, in the experiment file's own shape."""
+def trial_s(setup: Setup) -> float:
+    """The expected duration, apart from its server's start."""
+    load = setup.load
+    each_s = _ANSWER_S if setup.protocol in OF_LANGUAGE else _REQUEST_S
+    load_s = load.window_s or (load.requests or 0) * (1 / load.rate if load.rate else each_s)
+    return load.warmup_s + load_s * (_PROBES if setup.study == "capacity" else 1) + _AROUND_TRIAL_S
 
 
 @dataclass(frozen=True)
 class Plan:
     experiment: Experiment
-    payloads: Mapping[str, Payload]
+    variants: Sequence[Variant]
     skipped: Mapping[Setup, str]
-    endpoints: Mapping[str, Endpoint]
-    """The servers that are already running, by the name of their deployment."""
+    askings: Mapping[str, Asking]
+    """By the name of its deployment."""
+    together: int
+    """How many servers may be up at once, to take turns."""
+
+    @cached_property
+    def endpoints(self) -> dict[str, Endpoint]:
+        """The servers that are already running, by the name of their deployment."""
+        return {name: it.endpoint for name, it in self.askings.items() if it.options.url}
+
+    def asking(self, setup: Setup) -> Asking | None:
+        """None for one that is sent a model's tensors."""
+        return None if setup.protocol in PROTOCOLS else self.askings[setup.deployment.name]
 
     @cached_property
     def servers(self) -> list[list[Setup]]:
@@ -71,45 +77,112 @@ class Plan:
 
     @cached_property
     def trial_s(self) -> dict[Setup, float]:
-        """The expected duration of each trial that will run, with its share of a server's start."""
-        costs = {}
-        for group in self.servers:
-            running = [setup for setup in group if setup not in self.skipped]
-            for setup in running:
-                load = setup.load
-                start_s = _START_S.get(setup.deployment.stack, _OTHER_START_S) / len(running)
-                load_s = load.duration_s or _REQUEST_S * (load.requests or 0)
-                load_s *= _PROBES if setup.study == "capacity" else 1
-                costs[setup] = start_s + load.warmup_s + load_s + _AROUND_TRIAL_S
+        """Of each trial that will run."""
+        return {it: trial_s(it) for it in self.experiment.setups if it not in self.skipped}
+
+    def costs_s(self, setups: Sequence[Setup]) -> dict[str, float]:
+        """By kind of step, for some trials on one server."""
+        costs: dict[str, float] = defaultdict(float)
+        for setup in (it for it in setups if it in self.trial_s):
+            costs[setup.study] += self.trial_s[setup]
+            costs[setup.deployment.stack] = STACKS[setup.deployment.stack].start_s
+            if setup.deployment.steady and (compiler := STACKS[setup.deployment.stack].compiler):
+                costs["warm-up"] = compiler.usual_s * len({it.protocol for it in setups})
         return costs
 
-    def tls(self, deployment: Deployment) -> Tls | None:
-        return running.tls if (running := self.endpoints.get(deployment.name)) else None
+    def hurried(self) -> "Plan":
+        """With no deployment warmed up until it is steady."""
+
+        def changed(setup: Setup) -> Setup:
+            # A slow model would begin no answer after even a short warm-up.
+            if setup.protocol in OF_LANGUAGE:
+                setup = replace(setup, load=replace(setup.load, warmup_s=0.0))
+            return replace(setup, deployment=replace(setup.deployment, steady=False))
+
+        experiment = replace(self.experiment, setups=tuple(map(changed, self.experiment.setups)))
+        skipped = {changed(setup): why for setup, why in self.skipped.items()}
+        return replace(self, experiment=experiment, skipped=skipped)
+
+    def variant(self, setup: Setup) -> Variant:
+        payload = own_requests.PAYLOAD if setup.protocol in OF_LANGUAGE else setup.payload
+        wanted = setup.deployment.variant, payload
+        return next(it for it in self.variants if (it.name, it.payload) == wanted)
 
     @property
     def expected_s(self) -> float:
+        if self.experiment.race:
+            return self.experiment.race.budget_s
         training = sum(map(training_s, self.experiment.training)) * self.experiment.training_repeat
-        return self.experiment.repeat * sum(self.trial_s.values()) + training
+        serving = sum(sum(self.costs_s(setups).values()) for setups in self.servers)
+        return self.experiment.repeat * serving + training
 
 
-def make_plan(name: str | None, options: Options) -> Plan:
-    given = None
-    if name is None and options.model:
-        given = open_model(options.model, options.data, options.requirements)
-    name = name or ("frameworks" if given and "centroids" not in given.exports else "kmeans")
-    spec, source = read_spec(name, options.quick, _overrides(options))
-    for index, table in enumerate(spec.deployment):
-        if mistake := deployments.mistake(table):
-            raise source.error(["deployment", index, mistake[0]], mistake[1])
+def _named(name: str | None, given: Model | None) -> str:
+    if not (given and given.language):
+        return name or ("frameworks" if given and "centroids" not in given.exports else "kmeans")
+    if name in (None, "frameworks", "caching"):
+        return str(FOR_GGUF["caching" if name == "caching" else "llm"])
+    if name in BUILT_IN_EXPERIMENTS:
+        raise InputError(f"the experiment {name} is not for a language model. Leave it out.")
+    return str(name)
+
+
+def _of_tensors(
+    spec: Spec, model: Model, data_file: Path | None, wanted: Mapping[str, str], labels: str | None
+) -> tuple[list[Variant], list[Variant]]:
+    """All that were opened, and those to deploy."""
+    # As tensors, a folder of images is many times its size.
+    read = "tensor" in spec.load.payload or list(wanted) != [ORIGINAL]
+    opened = open_variants(model, data_file if read else None, list(wanted.values()), labels)
+    return opened, _as_sent(spec, [it for it in opened if it.name in wanted], data_file)
+
+
+def make_plan(
+    name: str | None, options: Options, given: Model | None = None, comparing_s: float = COMPARING_S
+) -> Plan:
+    """`given` is the options' model, if it is open already. `comparing_s` is the time for the
+    fidelity of GGUF files."""
+    if name and not options.model and gguf.is_gguf(name):
+        name, options = None, replace(options, model=name)
+    if not given and options.model and (name is None or gguf.is_gguf(options.model)):
+        given = options.open()
+    spec, source = read_spec(name := _named(name, given), options.quick, _overrides(options))
+    named = bool(options.model) or "model" in spec.model_fields_set
+    tables = setups.tables_of(spec, options.stack)
+    check_keys(spec, source, tables, named, options)
+    for protocol in options.protocol:
+        choose("protocol", protocol, TRANSPORTS)
     folder = source.path.parent
     model_source = options.model or _beside(folder, spec.model)
     data_file = options.data or (folder / spec.data if spec.data else None)
     needs = options.requirements or [_beside(folder, item) for item in spec.requirements]
-    model = given or open_model(model_source, data_file, needs)
-    payloads = _payloads(spec, model, data_file)
+    spec = _with_interpreters(spec, source)
+    spec = spec.model_copy(update={"data": data_file and str(data_file.absolute())})
+    # The file's method is that of the file's own model.
+    method = options.predict_with or (None if options.model else spec.predict_with)
+    labels = options.labels or (None if options.data else spec.labels)
+    wanted = _wanted(spec, source, options)
+    own = [table for table in tables if own_requests.protocols_of(table)]
+    tensors = not own or own != tables
+    model = given or NO_MODEL
+    if not given and (named or tensors or any(STACKS[table.stack].runtimes for table in own)):
+        model = open_model(
+            model_source, data_file, needs, method, options.python or spec.python, labels
+        )
+    if model.language:
+        seconds = 0.0 if options.quick else comparing_s
+        opened = gguf_variants(model, data_file, list(wanted.values()), seconds)
+        variants = [it for it in opened if it.name in wanted]
+    else:
+        opened, variants = (
+            _of_tensors(spec, model, data_file, wanted, labels) if tensors else ([], [])
+        )
+        first = variants[0].name if variants else ORIGINAL
+        variants += [
+            Variant(first, own_requests.PAYLOAD, replace(model, variant=first), None)
+        ] * bool(own)
 
-    expanded = setups.expand(spec, payloads, options.stacks, options.protocols)
-    serving = tuple(islice(expanded, limits.TRIALS + 1))
+    serving, askings = serving_of(spec, source, variants, options)
     training = training_setups(spec.training, folder) if spec.training else ()
     training_repeat = spec.training.repeat if spec.training else 0
     if len(serving) * spec.repeat + len(training) * training_repeat > limits.TRIALS:
@@ -117,11 +190,13 @@ def make_plan(name: str | None, options: Options) -> Plan:
     if not serving and not training:
         raise InputError(f"{name} has nothing to measure. Add a [[deployment]] or [training].")
     _check_deployments(serving)
-    goal, data = spec.objective, next(iter(payloads.values())).data
+    goal, data = spec.objective, variants[0].data
     model_options = [
         "--model",
         model_source,
-        *(word for item in needs for word in ("--requirements", item)),
+        *(word for item in needs for word in ("--requirements", secrets.without_passwords(item))),
+        *(("--predict-with", method) if method else ()),
+        *(("--labels", labels) if labels else ()),
     ]
     experiment = Experiment(
         spec.name or source.path.stem,
@@ -134,28 +209,49 @@ def make_plan(name: str | None, options: Options) -> Plan:
         tuple(dict.fromkeys(serving)),
         training_repeat,
         training,
-        parse_slo(goal.slo, goal.error_budget) if goal else None,
+        parse_search_slo(goal.slo, goal.error_budget) if goal else None,
         Sizing(goal.target_rate, goal.core_hour_price, goal.headroom) if goal else Sizing(),
         (*model_options, *(("--data", str(data_file)) if data_file else ())),
+        tuple(dict.fromkeys(note for it in opened for note in it.model.notes)),
+        variants=recorded(opened),
     )
-    reasons = {setup: setups.skip_reason(setup, payloads[setup.payload].model) for setup in serving}
+    plan = Plan(experiment, variants, {}, askings, spec.together)
+    reasons = {
+        setup: setups.skip_reason(
+            setup,
+            plan.variant(setup).model,
+            spec.share_cores,
+            askings[setup.deployment.name].options.http2,
+        )
+        for setup in serving
+    }
     skipped = {setup: why for setup, why in reasons.items() if why}
-    return Plan(experiment, payloads, skipped, _endpoints(spec, source, model, serving))
+    particular = model.language or any(setup.deployment.python for setup in serving)
+    if len(skipped) == len(serving) and not training and particular:
+        causes = {setup.deployment.name: why for setup, why in skipped.items()}
+        listed = "".join(f"\n  {name}: {why}." for name, why in causes.items())
+        raise InputError(f"no deployment can run:{listed}")
+    plan = replace(plan, skipped=skipped)
+    return plan.hurried() if options.quick else plan
 
 
-def _endpoints(
-    spec: Spec, source: Source, model: Model, serving: Sequence[Setup]
-) -> dict[str, Endpoint]:
-    wanted, found = {setup.deployment for setup in serving if setup.deployment.url}, {}
-    for index, table in enumerate(spec.deployment):
-        for deployment in wanted.intersection(
-            deployments.expand(table, model) if table.url else ()
-        ):
-            try:
-                found[deployment.name] = access.endpoint_of(table, source.path.parent)
-            except InputError as error:
-                raise source.error(["deployment", index], str(error)) from None
-    return found
+def _with_interpreters(spec: Spec, source: Source) -> Spec:
+    """Each `python` becomes a whole path. A name without a slash is looked for on PATH."""
+
+    def found(python: str | None, *place: str | int) -> dict[str, str | None]:
+        if not python:
+            return {}
+        beside = source.path.parent / Path(python).expanduser()
+        try:
+            return {"python": str(interpreters.find(beside if beside.exists() else python))}
+        except InputError as error:
+            raise source.error([*place, "python"], str(error).removeprefix("--python: ")) from None
+
+    tables = [
+        table.model_copy(update=found(table.python, "deployment", index))
+        for index, table in enumerate(spec.deployment)
+    ]
+    return spec.model_copy(update={"deployment": tables, **found(spec.python)})
 
 
 def _beside(folder: Path, name: str) -> str:
@@ -170,8 +266,12 @@ def _overrides(options: Options) -> dict[str, Any]:
         return {key: value for key, value in keys.items() if value not in (None, [], {})}
 
     load = given(duration=options.duration, batch=list(options.batch))
+    load |= given(**{key: getattr(options, key) for key in language.SHAPING})
+    if options.duration is not None:
+        load["requests"] = None
     if options.concurrency:
-        load |= {"concurrency": list(options.concurrency), "rate": None}
+        load |= dict.fromkeys([*own_requests.LEVELS, "speed"])
+        load["concurrency"] = list(options.concurrency)
     objective = given(
         slo=options.slo, target_rate=options.target_rate, core_hour_price=options.core_hour_price
     )
@@ -180,23 +280,33 @@ def _overrides(options: Options) -> dict[str, Any]:
     return given(load=load, repeat=options.repeat, objective=objective) | dict(options.overrides)
 
 
-def _payloads(spec: Spec, model: Model, data_file: Path | None) -> dict[str, Payload]:
+def _wanted(spec: Spec, source: Source, options: Options) -> dict[str, str]:
+    """By name, each variant as `--variant` would give it."""
+    own = parse_all(spec.variant)
+    for index, table in enumerate(spec.deployment):
+        for name in set(table.variant or ()) - own.keys():
+            why = f"{unknown('variant', name, own)} List it under the top-level `variant` too."
+            raise source.error(["deployment", index, "variant"], why)
+    beside = {name: file and _beside(source.path.parent, file) for name, file in own.items()}
+    chosen = parse_all(options.variant) or beside
+    return {name: f"{name}={file}" if file else name for name, file in chosen.items()}
+
+
+def _as_sent(spec: Spec, opened: Sequence[Variant], data_file: Path | None) -> list[Variant]:
     """Image files are sent only where the model takes them and the data, if any, has them."""
-    forms = {
-        "tensor": model,
-        "image": model.as_image if not data_file or data_file.is_dir() else None,
-    }
-    payloads = {
-        name: Payload(form, read_dataset(data_file, form.signature) if data_file else None)
-        for name in spec.load.payload
-        if (form := forms[name])
-    }
-    if not payloads:
+    variants = []
+    for variant, payload in product(opened, spec.load.payload):
+        if payload == "tensor":
+            variants.append(variant)
+        elif (form := variant.model.as_image) and (not data_file or data_file.is_dir()):
+            data = read_dataset(data_file, form.signature) if data_file else None
+            variants.append(replace(variant, payload=payload, model=form, data=data))
+    if not variants:
         raise InputError(
             'payload = "image" needs a model that takes image files, and any data as a folder. '
-            f'For {model.name}, use payload = "tensor".'
+            f'For {opened[0].model.name}, use payload = "tensor".'
         )
-    return payloads
+    return variants
 
 
 def _check_deployments(serving: Sequence[Setup]) -> None:

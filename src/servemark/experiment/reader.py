@@ -12,18 +12,21 @@ from pydantic_core import ErrorDetails
 
 from servemark.core import files, limits
 from servemark.core.errors import InputError, unknown
-from servemark.experiment.fields import Table
+from servemark.core.fields import Table
 from servemark.experiment.spec import (
     CachingSpec,
     ClientsSpec,
     DeploymentSpec,
+    LoadKeys,
     LoadSpec,
     ObjectiveSpec,
     Spec,
 )
-from servemark.experiment.training_spec import TrainingSpec
+from servemark.kmeans.bench.spec import TrainingSpec
 
 BUILT_IN = {path.stem: path for path in Path(__file__).with_name("builtin").glob("*.toml")}
+FOR_GGUF = {path.stem: path for path in Path(__file__).with_name("llm").glob("*.toml")}
+"""What runs in their place for a GGUF file."""
 _TABLES: dict[str, type[Table]] = {
     "load": LoadSpec,
     "deployment": DeploymentSpec,
@@ -101,12 +104,29 @@ def option_error(error: ValidationError) -> InputError:
     return InputError(f"--{option.replace('_', '-')}: {_explain(first)}")
 
 
+def as_keys(message: str) -> str:
+    """An error about the options of `load`, for one who gave them as keys."""
+    keys = {f"--{key.replace('_', '-')}": f"`{key}`" for key in DeploymentSpec.model_fields}
+    return re.sub(r"(?<![\w/-])--[a-z\d-]+", lambda it: keys.get(it[0], it[0]), message)
+
+
 def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in top.items():
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
         merged[key] = {**base[key], **value} if both_tables else value
+    # What shortens or replaces the load does so for a deployment with its own, too.
+    if isinstance(load := top.get("load"), dict) and isinstance(merged.get("deployment"), list):
+        replaced = {*load} & {*LoadKeys.model_fields}
+        merged["deployment"] = [
+            {key: it[key] for key in it if key not in replaced} if isinstance(it, dict) else it
+            for it in merged["deployment"]
+        ]
     return merged
+
+
+def _homes(key: str) -> list[str]:
+    return [name for name, table in _TABLES.items() if key in table.model_fields]
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -115,6 +135,12 @@ def _explain(error: ErrorDetails) -> str:
         keys = (
             _TABLES[str(place[0])].model_fields if len(place) > 1 else [*Spec.model_fields, "quick"]
         )
+        key = str(place[-1]).replace("-", "_")
+        homes = [f"[[{it}]]" if it == "deployment" else f"[{it}]" for it in _homes(key)]
+        homes += ["the top of the file, before any table"] * (key in Spec.model_fields)
+        if homes and key not in keys:
+            named = " The name of a server's model is its `model_name`." * (key == "model")
+            return f"this key belongs in {' or '.join(homes)}.{named}"
         return unknown("key", str(place[-1]), keys)
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
@@ -123,4 +149,5 @@ def _explain(error: ErrorDetails) -> str:
     if place == ("deployment",):
         return "start each deployment with [[deployment]], in double brackets."
     wanted = "should be a table" if error["type"] == "model_type" else error["msg"]
-    return f"{wanted.removeprefix('Input ')}, not {error['input']!r:.60}."
+    given = "" if "headers" in place else f", not {error['input']!r:.60}"
+    return f"{wanted.removeprefix('Input ')}{given}."

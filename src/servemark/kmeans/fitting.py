@@ -28,11 +28,8 @@ class Outputs:
         if self.plot and self.plot.suffix.lower() not in plot.FORMATS:
             raise InputError(f"--plot {self.plot} must end in {' or '.join(plot.FORMATS)}.")
         taken = {"the data": data}
-        for option, path in {
-            "--out": self.model,
-            "--labels": self.labels,
-            "--plot": self.plot,
-        }.items():
+        options = {"--out": self.model, "--labels": self.labels, "--plot": self.plot}
+        for option, path in options.items():
             if path is None:
                 continue
             if path.is_dir():

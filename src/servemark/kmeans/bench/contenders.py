@@ -13,7 +13,7 @@ import psutil
 
 from servemark.core import units
 from servemark.core.tensors import Array
-from servemark.core.training import TrainingSetup
+from servemark.records.training import TrainingSetup
 
 Fit = Callable[[Array], tuple[Array, int]]
 """Points in; centroids and the number of iterations out. This is all that is timed."""
@@ -24,11 +24,13 @@ class Contender:
     prepare: Callable[[TrainingSetup, Array, float], Fit]
     """From the setup, the starting centroids and the mean variance of the features."""
     module: str
-    version: Callable[[], str]
+    remarks: str
+    """What a reader of its times should know."""
     can_do: Callable[[TrainingSetup], bool] = lambda setup: True
     """False for a kind of task that it has no setting for, which is then left out of the plan."""
     needs: str = ""
     """The same in words."""
+    version: Callable[[Any], str] = lambda module: str(module.__version__)
 
     @property
     def installed(self) -> bool:
@@ -74,12 +76,6 @@ def _linfa(setup: TrainingSetup, start: Array, variance: float) -> Fit:
     return fit
 
 
-def _linfa_version() -> str:
-    from servemark._native import LINFA_VERSION
-
-    return LINFA_VERSION
-
-
 def _faiss(setup: TrainingSetup, start: Array, variance: float) -> Fit:
     import faiss
 
@@ -116,34 +112,44 @@ def _intelex(setup: TrainingSetup, start: Array, variance: float) -> Fit:
     return fit
 
 
-def _version(module: str) -> Callable[[], str]:
-    return lambda: str(sys.modules[module].__version__)
-
-
 CONTENDERS = {
-    "sklearn": Contender(partial(_sklearn, "lloyd"), "sklearn", _version("sklearn")),
+    "sklearn": Contender(
+        partial(_sklearn, "lloyd"),
+        "sklearn",
+        "Lloyd's algorithm. After its last iteration it labels the rows once more.",
+    ),
     "sklearn-elkan": Contender(
         partial(_sklearn, "elkan"),
         "sklearn",
-        _version("sklearn"),
+        "Elkan's algorithm, with a bound for each row and centroid. Also labels last.",
         lambda s: s.clusters > 1,
         "two clusters or more",
     ),
-    "linfa": Contender(_linfa, "servemark", _linfa_version),
-    "numba": Contender(_numba, "numba", _version("numba")),
+    "linfa": Contender(
+        _linfa,
+        "servemark._native",
+        "Counts the old centroid as one more member, so its path and inertia differ.",
+        version=lambda native: str(native.LINFA_VERSION),
+    ),
+    "numba": Contender(
+        _numba,
+        "numba",
+        "servemark.kmeans.KMeans: Lloyd's result, skipping rows by bounds. Also labels last.",
+    ),
     "faiss": Contender(
         _faiss,
         "faiss",
-        _version("faiss"),
+        "On all rows, not its usual sample. It has no float64 and no comparable tolerance.",
         lambda s: s.dtype == "float32" and s.equal_iterations,
         "float32, and a set number of iterations",
     ),
     "intelex": Contender(
         _intelex,
         "sklearnex",
-        partial(metadata.version, "scikit-learn-intelex"),
+        "scikit-learn-intelex, checked to have used oneDAL. Also labels last.",
         lambda s: 1 < s.clusters < s.samples,
         "two clusters or more, and more samples than that",
+        lambda _: metadata.version("scikit-learn-intelex"),
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Measures one contender on one task. `runner/training.py` starts this as a fresh process."""
+"""Measures one contender on one task. `training.py` starts this as a fresh process."""
 
 import contextlib
 import ctypes
@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from servemark.core.tensors import Array
-from servemark.core.training import TrainingSetup
 from servemark.kmeans import distances
 from servemark.kmeans.bench.contenders import CONTENDERS
+from servemark.records.training import TrainingSetup
 
 T = TypeVar("T")
 
@@ -86,7 +86,7 @@ def measure(setup: TrainingSetup, points: Array, start: Array) -> dict[str, Any]
         "peak_bytes": peak_bytes,
         "read_s": read_s,
         "first_call_s": prepare_s + warm_up_s,
-        "version": contender.version(),
+        "version": contender.version(sys.modules[contender.module]),
         "cpu_features": " ".join([*simd.get("baseline", ()), *simd.get("found", ())]),
     }
 

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from servemark.core.tensors import Array
-from servemark.core.training import TrainingSetup
 from servemark.kmeans import blobs
+from servemark.records.training import TrainingSetup
 
 SYNTHETIC = ("blobs", "uniform")
 BLOB_SPREAD = 10.0

@@ -9,18 +9,19 @@ import numpy as np
 import pytest
 from support import cli
 
-from servemark.analysis import training
-from servemark.analysis.cells import TrainingCell
 from servemark.core.errors import InputError
-from servemark.core.training import AXES, Training, TrainingSetup
-from servemark.experiment.plan import Options, make_plan
-from servemark.experiment.training import training_setups
-from servemark.experiment.training_spec import TrainingSpec
+from servemark.experiment.options import Options
+from servemark.experiment.plan import make_plan
 from servemark.kmeans import distances
 from servemark.kmeans.bench import contenders, stopwatch, tasks
+from servemark.kmeans.bench import findings as training
 from servemark.kmeans.bench.contenders import CONTENDERS
-from servemark.report.sections.training import sections
-from servemark.runner.training import train
+from servemark.kmeans.bench.findings import TrainingCell
+from servemark.kmeans.bench.sections import sections
+from servemark.kmeans.bench.setups import training_setups
+from servemark.kmeans.bench.spec import TrainingSpec
+from servemark.kmeans.bench.training import train
+from servemark.records.training import AXES, Training, TrainingSetup
 
 INSTALLED = [name for name, contender in CONTENDERS.items() if contender.installed]
 SETUP = TrainingSetup("numba", 3000, 3, 4, "float32", 1, 5, 0.0, "uniform")
@@ -218,7 +219,7 @@ def test_bench_runs_on_a_users_file_into_the_store_and_the_report(tmp_path):
 def test_numbas_first_call_reaches_every_kernel_that_a_timed_fit_may_need():
     program = """
 import numpy as np
-from servemark.core.training import TrainingSetup
+from servemark.records.training import TrainingSetup
 from servemark.kmeans.bench.contenders import CONTENDERS
 from servemark.kmeans.kernels import exact, tally
 CONTENDERS["numba"].prepare(TrainingSetup("numba", 9, 2, 2, "float64", 1, 1, 0), np.eye(2), 1)

@@ -11,12 +11,12 @@ import numpy as np
 
 from servemark.core import limits
 from servemark.core.errors import InputError
-from servemark.core.machine import cpu_allowance
-from servemark.core.training import TrainingSetup
 from servemark.data import read_matrix
-from servemark.experiment.training_spec import TrainingSpec, impossible
+from servemark.hosting.machine import cpu_allowance
 from servemark.kmeans.bench import tasks
 from servemark.kmeans.bench.contenders import CONTENDERS
+from servemark.kmeans.bench.spec import TrainingSpec, impossible
+from servemark.records.training import TrainingSetup
 
 _STEPS = {"samples": (0.1, 1, 10), "features": (1 / 8, 1, 8), "clusters": (1 / 8, 1, 8)}
 _STEPS_IN_A_FILE = _STEPS | {"samples": (0.01, 0.1, 1), "features": (1 / 4, 1 / 2, 1)}

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator
 
 from servemark.core import limits
-from servemark.core.training import AXES
-from servemark.experiment.fields import Many, Repeat, Table, Threads, one_of
+from servemark.core.fields import Many, Repeat, Table, Threads, one_of
 from servemark.kmeans.bench import tasks
 from servemark.kmeans.bench.contenders import CONTENDERS
+from servemark.records.training import AXES
 
 Count = Annotated[int, Field(ge=1)]
 Iterations = Annotated[int, Field(ge=1, le=1_000_000)]
