@@ -10,10 +10,11 @@ from playwright.sync_api import sync_playwright
 from support import cli, records
 
 import servemark
-from servemark import store
-from servemark.core.measurement import Failure
-from servemark.core.records import Load, Trial, Usage
-from servemark.core.training import Training, TrainingSetup
+from servemark.records import store
+from servemark.records.load import Load
+from servemark.records.measured import Trial, Usage
+from servemark.records.measurement import Failure
+from servemark.records.training import Training, TrainingSetup
 
 NAME = '=cmd|" /C calc"!A0 <img src=x onerror=alert(1)> $(id) [red]'
 MESSAGE = "</td><script>alert(2)</script> | `x`"

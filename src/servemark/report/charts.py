@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from servemark.analysis.intervals import Estimate
 from servemark.core.units import figure
-from servemark.report.document import Chart
+from servemark.report.document import Chart, Number, as_estimate
 
 PALETTE = (
     *("#2f6fb5", "#e08a1e", "#2a9d6f", "#c0455a", "#7b5cb8", "#8a6a4a", "#d070b0", "#5c6670"),
@@ -28,69 +26,78 @@ _STYLE = {
     },
     "legend": {"orient": "bottom", "labelFontSize": 12, "labelLimit": 260, "title": None},
 }
+_WHISKER = {"type": "rule", "strokeWidth": 1.5}
+_NOTE = {"type": "text", "fontSize": 11, "align": "left", "dx": 5, "dy": -8}
+RPS, MS = "Requests per second", "Milliseconds"
+MB = 1e-6
+LINEAR = (False, False)
 WIDTH = 430
 WHISKER_REACH = 3
 """A whisker is cut at this multiple of the largest value, so that one cannot flatten a chart."""
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     series: str
-    estimate: Estimate | None
+    y: Number
     x: float | str | None = None
     label: str | None = None
 
 
+class Rule(NamedTuple):
+    """A limit, drawn across a chart. Without a label it only makes the axis reach so far."""
+
+    axis: str
+    value: float
+    label: str
+
+
 def _values(points: Iterable[Point], scale: float) -> list[dict[str, Any]]:
-    known = [(point, point.estimate) for point in points if point.estimate]
-    ceiling = WHISKER_REACH * max((estimate.value for _, estimate in known), default=0)
-    floor = min((estimate.value for _, estimate in known), default=0) / WHISKER_REACH
+    known = [(point, y) for point in points if (y := as_estimate(point.y, scale))]
+    heights = [y.value for _, y in known]
     return [
         {
             "series": point.series,
             "x": point.x,
-            "value": estimate.value * scale,
-            "low": max(estimate.low or estimate.value, floor) * scale,
-            "high": min(estimate.high or estimate.value, ceiling) * scale,
-            "label": point.label or figure(estimate.value * scale),
+            "value": y.value,
+            "low": max(y.low or y.value, min(heights) / WHISKER_REACH),
+            "high": min(y.high or y.value, max(heights) * WHISKER_REACH),
+            "label": point.label or figure(y.value),
         }
-        for point, estimate in known
+        for point, y in known
     ]
 
 
-def _colour(series: Sequence[str], shown: Sequence[str] | None) -> dict[str, Any]:
+def _colour(series: Iterable[str], shown: Sequence[str] = ()) -> dict[str, Any]:
     """`series` lists every name in the report, so that each keeps its colour in all charts."""
-    scale = {"domain": list(series), "range": PALETTE}
-    columns = 3 if shown and max(map(len, shown)) <= 18 else 2
-    legend = {"values": shown, "columns": columns} if shown and len(shown) > 1 else None
+    scale = {"domain": list(dict.fromkeys(series)), "range": PALETTE}
+    columns = 3 if all(len(name) <= 18 for name in shown) else 2
+    legend = {"values": shown, "columns": columns} if len(shown) > 1 else None
     return {"field": "series", "type": "nominal", "scale": scale, "legend": legend}
 
 
+def _layer(mark: dict[str, Any], **encoding: dict[str, Any]) -> dict[str, Any]:
+    return {"mark": mark, "encoding": encoding}
+
+
 def bars(
-    title: str, unit: str, points: Sequence[Point], series: Sequence[str], scale: float = 1
+    title: str, unit: str, points: Sequence[Point], series: Iterable[str] = (), scale: float = 1
 ) -> Chart:
     values = _values(points, scale)
     top = max((value["high"] for value in values), default=0) or 1
     axis = {"tickCount": 5, "format": ",~r"}
     x = {"type": "quantitative", "title": unit, "scale": {"domain": [0, top * 1.2]}, "axis": axis}
+    colour = _colour(series or (point.series for point in points))
+    bar = {"type": "bar", "height": {"band": 0.7}}
+    label = {"type": "text", "align": "left", "dx": 6, "fontSize": 12}
     spec = {
         "data": {"values": values},
         "width": WIDTH - 100,
         "height": {"step": 30 if len(values) < 8 else 22},
         "encoding": {"y": {"field": "series", "type": "nominal", "title": None, "sort": None}},
         "layer": [
-            {
-                "mark": {"type": "bar", "height": {"band": 0.7}},
-                "encoding": {"x": {"field": "value", **x}, "color": _colour(series, None)},
-            },
-            {
-                "mark": {"type": "rule", "color": "#1c2329", "strokeWidth": 1.5},
-                "encoding": {"x": {"field": "low", **x}, "x2": {"field": "high"}},
-            },
-            {
-                "mark": {"type": "text", "align": "left", "dx": 6, "fontSize": 12},
-                "encoding": {"x": {"field": "high", **x}, "text": {"field": "label"}},
-            },
+            _layer(bar, x={"field": "value", **x}, color=colour),
+            _layer(_WHISKER | {"color": "#1c2329"}, x={"field": "low", **x}, x2={"field": "high"}),
+            _layer(label, x={"field": "high", **x}, text={"field": "label"}),
         ],
         "config": _STYLE,
     }
@@ -115,34 +122,49 @@ def lines(
     title: str,
     units: tuple[str, str],
     points: Sequence[Point],
-    series: Sequence[str],
+    series: Iterable[str] = (),
     logarithmic: tuple[bool, bool] = (False, True),
+    rule: Rule | None = None,
+    labelled: bool = False,
 ) -> Chart:
     """Points are joined in the order given. Text in `x` makes evenly spaced categories."""
     values = [{**value, "order": order} for order, value in enumerate(_values(points, 1))]
     heights = [value[key] for value in values for key in ("low", "high")]
-    y = _axis(units[1], heights, logarithmic[1])
+    y = _axis(
+        units[1], heights + ([rule.value] if rule and rule.axis == "y" else []), logarithmic[1]
+    )
     if any(isinstance(value["x"], str) for value in values):
         x = {"type": "ordinal", "title": units[0], "sort": None, "axis": {"labelAngle": 0}}
     else:
         x = _axis(units[0], [value["x"] for value in values], logarithmic[0])
     shown = list(dict.fromkeys(value["series"] for value in values))
-    dots = {"size": 45} if len(values) <= 30 * len(shown) else False
-    spec = {
+    colour = _colour(series or (point.series for point in points), shown)
+    line = {"type": "line", "point": {"size": 45} if len(values) <= 30 * len(shown) else False}
+    drawn = {
         "data": {"values": values},
-        "width": WIDTH,
-        "height": 240,
-        "encoding": {"x": {"field": "x", **x}, "color": _colour(series, shown)},
+        "encoding": {"x": {"field": "x", **x}, "color": colour},
         "layer": [
-            {
-                "mark": {"type": "line", "point": dots},
-                "encoding": {"y": {"field": "value", **y}, "order": {"field": "order"}},
-            },
-            {
-                "mark": {"type": "rule", "strokeWidth": 1.5},
-                "encoding": {"y": {"field": "low", **y}, "y2": {"field": "high"}},
-            },
+            _layer(line, y={"field": "value", **y}, order={"field": "order"}),
+            _layer(_WHISKER, y={"field": "low", **y}, y2={"field": "high"}),
+            *[_layer(_NOTE, y={"field": "value", **y}, text={"field": "label"})] * labelled,
         ],
-        "config": _STYLE,
     }
-    return Chart(title, spec)
+    whole = {"layer": [drawn, _ruled(rule, {"x": x, "y": y})]} if rule else drawn
+    return Chart(title, {**whole, "width": WIDTH, "height": 240, "config": _STYLE})
+
+
+def _ruled(rule: Rule, axes: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    ink = {"color": "#c0455a", "opacity": 1 if rule.label else 0}
+    beside = {
+        "x": {"y": 0, "dy": 8, "dx": -4, "align": "right"},
+        "y": {"x": 4, "dy": -8, "align": "left"},
+    }
+    label = {"type": "text", "fontSize": 12, **ink, **beside[rule.axis]}
+    return {
+        "data": {"values": [{"limit": rule.value, "label": rule.label}]},
+        "encoding": {rule.axis: {"field": "limit", **axes[rule.axis]}},
+        "layer": [
+            _layer({"type": "rule", "strokeDash": [6, 4], **ink}),
+            _layer(label, text={"field": "label"}),
+        ],
+    }

@@ -1,17 +1,21 @@
 """The report as data: the public JSON. Keys only get added."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from servemark.analysis import recommendation
-from servemark.analysis.cells import Reading, by_payload, of_study
+from servemark.analysis.cells import UNKNOWN, Cell, Reading
 from servemark.analysis.finding import Finding
-from servemark.analysis.intervals import estimate
+from servemark.analysis.fleet import SCALE_DOWN_S
 from servemark.analysis.overview import Overview
-from servemark.analysis.summary import generators, summarise
-from servemark.core.measurement import Measurement
-from servemark.core.records import Capacity, Objective, Probe
+from servemark.analysis.recommendation import token_cost
+from servemark.analysis.summary import generators, of_trial, summarise
+from servemark.records.measured import Capacity, Probe, Trial
+from servemark.records.objective import Objective
+from servemark.records.planned import Experiment
+from servemark.records.variants import Fidelity
+from servemark.report import advice
+
+_SETTINGS = ("runtime", "cores", "workers", "threads", "replicas", "max_batch", "cache", "device")
 
 
 def as_json(overview: Overview) -> dict[str, Any]:
@@ -23,60 +27,65 @@ def as_json(overview: Overview) -> dict[str, Any]:
         "started": run.started,
         "machine": asdict(run.machine),
         "findings": [_finding(finding) for finding in overview.findings],
-        "candidates": _candidates(overview),
-        "trials": [
-            {**_trial(reading), "ranked": cell.ranked and reading.trial.status == "ok"}
-            for cell in overview.cells
-            for reading in cell.readings
-        ],
-        "training": [
-            {
-                **asdict(result.setup),
-                **{key: value for key, value in asdict(result).items() if key != "setup"},
-                "seconds_interval": [spread.low, spread.high] if spread and spread.low else None,
-            }
-            for cell in overview.training
-            for spread in [estimate(cell.seconds) if cell.seconds else None]
-            for result in cell.results
-        ],
+        **(advice.of_race(overview) if run.experiment.race else advice.of_searches(overview)),
+        "fleet": _fleet(overview),
+        "trials": [_trial(c, r, run.experiment) for c in overview.cells for r in c.readings],
+        "training": overview.trained.rows,
+        "variants": [_variant(fidelity) for fidelity in run.experiment.variants],
     }
 
 
-def _candidates(overview: Overview) -> list[dict[str, Any]]:
-    experiment = overview.run.experiment
-    return [
+def _fields(record: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
+
+
+def _fleet(overview: Overview) -> dict[str, Any] | None:
+    sizing = overview.run.experiment.sizing
+    if not ((traffic := sizing.traffic) and overview.fleets):
+        return None
+    best, *plain = (
         {
-            "deployment": candidate.cell.name,
-            **{key: getattr(candidate.cell.setup, key) for key in ("protocol", "payload", "batch")},
-            "capacity_rps": candidate.capacity.value,
-            "interval": candidate.capacity.low
-            and [candidate.capacity.low, candidate.capacity.high],
-            "verdict": candidate.verdict or None,
-            "replicas": candidate.replicas,
-            "cost_per_million": candidate.cost_per_million,
-            "command": recommendation.serve_command(candidate.cell.setup, experiment),
+            "deployment": it.name,
+            "replicas": it.fixed.most_replicas,
+            **_fields(it, "replica_rps", "start_s", "start_measured"),
+            "caveat": it.caveat or None,
+            "fixed": asdict(it.fixed),
+            "autoscaled": asdict(it.autoscaled),
         }
-        for group in by_payload(of_study(overview.cells, "capacity")).values()
-        for candidate in recommendation.candidates(group, experiment.sizing)
-    ]
+        for it in overview.fleets
+    )
+    return {
+        "computed": True,
+        "trace": _fields(traffic, "name", "speed", "seconds", "mean_rps", "peak_rps", "peak_s")
+        | {"requests": sum(traffic.counts)},
+        "headroom": sizing.headroom,
+        "autoscaler": {"window_s": traffic.step_s, "scale_down_s": SCALE_DOWN_S, "min_replicas": 1},
+        **best,
+        "plain": next(iter(plain), None),
+    }
+
+
+def _variant(fidelity: Fidelity) -> dict[str, Any]:
+    return {key: value for key, value in asdict(fidelity).items() if key != "options"}
 
 
 def _probe(probe: Probe) -> dict[str, Any]:
     return {
         "rate": probe.load.rate,
         "passed": probe.verdict == "passed",
-        "verdict": probe.verdict,
-        "violations": probe.violations,
+        **_fields(probe, "verdict", "violations"),
         **summarise([probe.measurement], probe.load),
     }
 
 
-def capacity(found: Capacity, goal: Objective, confirmed: Sequence[Measurement]) -> dict[str, Any]:
+def capacity(trial: Trial, found: Capacity, goal: Objective) -> dict[str, Any]:
+    confirmed = trial.measurements
     return {
         "capacity_rps": found.rps or 0.0,
-        "limited_by": found.limited_by,
-        "note": found.note,
+        **_fields(found, "limited_by", "note"),
+        "flags": of_trial(trial)["flags"],
         "objective": asdict(goal),
+        **advice.at_capacity(trial),
         "probes": [_probe(probe) for probe in found.probes],
         "generators": generators(confirmed, found.probes[-1].load) if confirmed else [],
     }
@@ -87,42 +96,25 @@ def _finding(finding: Finding) -> dict[str, Any]:
     return {
         **vars(finding),
         "ratio": ratio and ratio.value,
-        "interval": [ratio.low, ratio.high] if ratio and ratio.low else None,
+        "interval": ratio and ratio.bounds,
         "clear": ratio and ratio.clear_of(1),
     }
 
 
-def _trial(reading: Reading) -> dict[str, Any]:
-    trial, setup = reading.trial, reading.trial.setup
-    deployment = setup.deployment
+def _trial(cell: Cell, reading: Reading, experiment: Experiment) -> dict[str, Any]:
+    trial, setup = reading.trial, cell.setup
+    # `load` is told nothing about the server.
+    told = experiment.model != UNKNOWN
     return {
-        "deployment": deployment.name,
-        "stack": deployment.stack,
-        "runtime": deployment.runtime,
-        "cores": deployment.cores,
-        "workers": deployment.workers,
-        "threads": deployment.threads,
-        "replicas": deployment.replicas,
-        "max_batch": deployment.max_batch,
-        "cache": deployment.cache,
-        "device": deployment.device,
-        "study": setup.study,
-        "repeats": setup.repeats,
-        "protocol": setup.protocol,
-        "payload": setup.payload,
-        "batch": setup.batch,
-        "concurrency": setup.load.concurrency,
-        "rate": setup.load.rate,
-        "repetition": trial.repetition,
-        "status": trial.status,
-        "reason": trial.reason,
+        "deployment": cell.name,
+        "stack": setup.deployment.stack,
+        **(_fields(setup.deployment, *_SETTINGS) if told else dict.fromkeys(_SETTINGS)),
+        **_fields(setup, "study", "repeats", "protocol", "payload", "batch"),
+        **_fields(setup.load, "concurrency", "rate"),
+        **_fields(trial, "repetition", "status", "reason"),
         **summarise(trial.measurements, setup.load, trial.usage),
         "flags": list(reading.flags),
-        "wrong_before_load": trial.wrong_before_load,
-        "distinct_inputs": trial.distinct_inputs,
-        "ready_s": trial.ready_s,
-        "first_ms": trial.first_ms,
-        "model_ms": trial.model_ms,
+        **_fields(trial, "wrong_before_load", "distinct_inputs", "ready_s", "first_ms", "model_ms"),
         "never_seen_p50_ms": reading.figures.get("fresh_ms"),
         "repeated_p50_ms": reading.figures.get("repeated_ms"),
         "cache_hit_rate": trial.cache_hit_rate,
@@ -130,6 +122,14 @@ def _trial(reading: Reading) -> dict[str, Any]:
         "probes": [_probe(probe) for probe in trial.capacity.probes] if trial.capacity else [],
         "codec": trial.codec and asdict(trial.codec),
         "usage": [sample._asdict() for sample in trial.usage],
-        "settings": trial.settings,
-        "log_tail": trial.log_tail,
+        **_fields(trial, "settings", "log_tail"),
+        "ranked": cell.ranked and trial.status == "ok",
+        "variant": setup.deployment.variant,
+        "stage": setup.stage,
+        "contention": trial.contention and asdict(trial.contention),
+        **_fields(trial, "rounds", "heat"),
+        "rows_per_s": reading.figures.get("rows_per_s"),
+        "cost_per_million_tokens": token_cost(
+            reading.figures.get("tokens_per_s"), setup, experiment.sizing
+        ),
     }

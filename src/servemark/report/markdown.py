@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Sequence
 
 from servemark.report.document import Document, Table
 
@@ -17,15 +18,15 @@ def table(content: Table) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, rule, *rows))
 
 
-def bullets(texts: list[str]) -> str:
+def bullets(texts: Sequence[str]) -> str:
     return "\n".join(f"- {escape(text)}" for text in texts)
 
 
 def render(document: Document) -> str:
     blocks = [f"# {escape(document.title)}", escape(document.byline)]
-    blocks += ["## Conclusion", bullets(list(document.conclusion))]
+    blocks += ["## Conclusion", bullets(document.conclusion)]
     if document.further:
-        blocks += ["## Further findings", bullets(list(document.further))]
+        blocks += ["## Further findings", bullets(document.further)]
     for section in document.sections:
         if section.tables or section.logs or not section.charts:
             blocks += [f"## {escape(section.title)}", escape(section.note)]
@@ -35,8 +36,6 @@ def render(document: Document) -> str:
             blocks.append(table(content))
         for caption, text in section.logs:
             # No line of an indented block can close it, as one can close a fence.
-            blocks += [
-                f"### {escape(caption)}",
-                "\n".join(f"    {line}" for line in text.splitlines()),
-            ]
+            indented = "\n".join(f"    {line}" for line in text.splitlines())
+            blocks += [f"### {escape(caption)}", indented]
     return "\n\n".join(filter(None, blocks)) + "\n"

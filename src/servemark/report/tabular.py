@@ -8,16 +8,9 @@ from typing import Any
 from servemark.analysis.overview import Overview
 from servemark.report.export import as_json
 
-_NOT_TABULAR = (
-    "failures",
-    "per_second",
-    "urls",
-    "generators",
-    "probes",
-    "usage",
-    "settings",
-    "log_tail",
-)
+_LISTS = ("failures", "per_second", "urls", "generators", "probes", "usage")
+_OF_TRAFFIC = ("routes", "stages", "timeline", "breaches")
+_NOT_TABULAR = (*_LISTS, *_OF_TRAFFIC, "settings", "log_tail")
 
 
 def flat(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,23 +21,27 @@ def flat(row: Mapping[str, Any]) -> dict[str, Any]:
             columns[key] = sum(value.values())
         if key.endswith("interval"):
             value = dict(zip(("low", "high"), value or (None, None), strict=True))
-        if key in _NOT_TABULAR or (key == "codec" and value is None):
+        if key in _NOT_TABULAR or (key in ("codec", "stream") and value is None):
             continue
         if isinstance(value, dict):
-            columns |= {f"{key}_{inner}": item for inner, item in value.items()}
+            columns |= _nested(key, value)
         else:
             columns[key] = " ".join(map(str, value)) if isinstance(value, list) else value
     return columns
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        return {} if isinstance(value, list) else {key: value}
+    return {k: v for inner, it in value.items() for k, v in _nested(f"{key}_{inner}", it).items()}
 
 
 def as_csv(overview: Overview) -> str:
     """A row per trial; for a run that only trains, a row per fit."""
     data = as_json(overview)
     rows = [flat(row) for row in data["trials"] or data["training"]]
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list({key: None for row in rows for key in row}), lineterminator="\n"
-    )
+    text, columns = io.StringIO(), dict.fromkeys(key for row in rows for key in row)
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
     return text.getvalue()

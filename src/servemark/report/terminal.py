@@ -13,7 +13,7 @@ def show(document: Document, console: Console) -> None:
     for section in document.sections:
         for table in section.tables:
             if table.brief:
-                show_table(console, table.title, table.columns, table.rows)
+                show_table(console, table)
         for caption, text in section.logs:
             console.print(Text(f"\n{caption}", "bold"))
             console.print(Text(text, "dim"), soft_wrap=True)

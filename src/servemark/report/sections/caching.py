@@ -1,125 +1,93 @@
 """The caching study: cold starts, repeated inputs and response caches."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 
 from servemark.analysis import caching
-from servemark.analysis.cells import Cell, of_study
-from servemark.analysis.intervals import Estimate
-from servemark.report import charts
-from servemark.report.charts import Point
-from servemark.report.document import NONE, Section, Table, bounds, centre
+from servemark.analysis.caching import label
+from servemark.analysis.cells import Cell, ranked
+from servemark.report.charts import MS, RPS, Point, bars, lines
+from servemark.report.document import Row, Section, Table, with_interval
 
 _SHOWN_REQUESTS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
 
 
 def sections(cells: Sequence[Cell]) -> Iterator[Section]:
-    series = list(dict.fromkeys(caching.label(cell) for cell in cells if cell.ranked))
-    if started := [cell for cell in of_study(cells, "cold-start") if cell.ranked]:
+    series = [label(cell) for cell in cells if cell.ranked]
+    if started := ranked(cells, "cold-start"):
         yield _cold_start(started, series)
-    if mixed := [cell for cell in of_study(cells, "repeats") if cell.ranked]:
+    if mixed := ranked(cells, "repeats"):
         yield _repeats(mixed, series)
-        if gains := list(caching.cache_gains(mixed)):
-            yield _response_cache(gains, series)
+        yield from _response_cache(mixed, series)
 
 
 def _cold_start(cells: Sequence[Cell], series: Sequence[str]) -> Section:
-    warming, rows = [], []
-    for cell in cells:
-        runs = [caching.from_the_first(reading) for reading in cell.counted]
-        for number in (n for n in _SHOWN_REQUESTS if n <= min(map(len, runs))):
-            median_ms = statistics.median(run[number - 1] for run in runs) / 1e6
-            warming.append(Point(caching.label(cell), Estimate(median_ms), str(number)))
-        ready = cell.estimate("ready_s")
-        latencies = (centre(cell.estimate(name)) for name in ("first_ms", "p50"))
-        rows.append(
-            [
-                caching.label(cell),
-                centre(ready),
-                bounds(ready),
-                *latencies,
-                str(caching.settling(cell)),
-            ]
-        )
-    ready_s = [Point(caching.label(cell), cell.estimate("ready_s")) for cell in cells]
-    columns = [
-        "Deployment",
-        ">Ready, s",
-        ">95% interval",
-        ">First, ms",
-        ">Later, ms",
-        ">Requests to settle",
+    ready = [Point(label(cell), cell.estimate("ready_s")) for cell in cells]
+    launch = bars("Launch to first correct answer", "Seconds", ready, series)
+    warming = [
+        Point(label(cell), latency_ms, str(number))
+        for cell in cells
+        for number, latency_ms in enumerate(caching.warming_ms(cell), 1)
+        if number in _SHOWN_REQUESTS
+    ]
+    rows: list[Row] = [
+        {
+            "Deployment": label(cell),
+            **with_interval(">Ready, s", cell.estimate("ready_s")),
+            ">First, ms": cell.estimate("first_ms"),
+            ">Later, ms": cell.estimate("p50"),
+            ">Requests to settle": caching.settling(cell),
+        }
+        for cell in cells
     ]
     return Section(
         "Cold start",
         "A fresh server gets never-seen inputs, one at a time. A server that takes requests "
         "before its model is loaded shows that wait in the first one.",
-        [
-            charts.bars("Launch to first correct answer", "Seconds", ready_s, series),
-            charts.lines(
-                "Latency while warming up", ("Request number", "Milliseconds"), warming, series
-            ),
-        ],
-        [Table("Cold start", columns, rows, brief=True)],
+        [launch, lines("Latency while warming up", ("Request number", MS), warming, series)],
+        [Table.of("Cold start", rows, brief=True)],
     )
 
 
 def _repeats(cells: Sequence[Cell], series: Sequence[str]) -> Section:
-    effects = caching.repeat_effects(cells)
-    rows = [
-        [
-            name,
-            *(centre(cell.estimate(key)) for key in ("fresh_ms", "repeated_ms")),
-            centre(effect),
-            bounds(effect),
-        ]
-        for name, (cell, effect) in effects.items()
+    effects = list(caching.repeat_effects(cells))
+    points = [Point(label(cell), effect) for cell, effect in effects]
+    gain = bars(
+        "How much faster a repeat is", "Ratio of medians; 1 is no difference", points, series
+    )
+    rates = [Point(label(cell), cell.estimate(), cell.setup.repeats) for cell in cells]
+    mix = lines("Throughput by share of repeats", ("Repeats", RPS), rates, series)
+    rows: list[Row] = [
+        {
+            "Deployment": label(cell),
+            ">Never seen, ms": cell.estimate("fresh_ms"),
+            ">Repeated, ms": cell.estimate("repeated_ms"),
+            **with_interval(">Ratio", effect),
+        }
+        for cell, effect in effects
     ]
-    points = [Point(name, effect) for name, (_, effect) in effects.items()]
-    rates = [Point(caching.label(c), c.estimate("throughput_rps"), c.setup.repeats) for c in cells]
-    columns = ["Deployment", ">Never seen, ms", ">Repeated, ms", ">Ratio", ">95% interval"]
     return Section(
         "Repeated inputs",
         "Repeated and never-seen inputs are shuffled together within one trial, so that drift "
         "cannot pose as a cache.",
-        [
-            charts.bars(
-                "How much faster a repeat is",
-                "Ratio of medians; 1 is no difference",
-                points,
-                series,
-            )
-        ]
-        * bool(points)
-        + [
-            charts.lines(
-                "Throughput by share of repeats", ("Repeats", "Requests per second"), rates, series
-            )
-        ],
-        [Table("Median latency of repeated and never-seen inputs", columns, rows, brief=True)]
-        * bool(rows),
+        [gain, mix] if rows else [mix],
+        [Table.of("Median latency of repeated and never-seen inputs", rows, True)] if rows else [],
     )
 
 
-def _response_cache(gains: Sequence[tuple[Cell, Estimate]], series: Sequence[str]) -> Section:
-    points = [Point(caching.label(cell), gain, cell.setup.repeats) for cell, gain in gains]
-    rows = [
-        [
-            caching.label(cell),
-            cell.setup.repeats or NONE,
-            centre(cell.estimate("throughput_rps")),
-            centre(gain),
-            bounds(gain),
-            f"{statistics.fmean(hits):.0%}"
-            if (hits := cell.values("cache_hit_rate"))
-            else "not reported",
-        ]
+def _response_cache(cells: Sequence[Cell], series: Sequence[str]) -> Iterator[Section]:
+    gains = list(caching.cache_gains(cells))
+    points = [Point(label(cell), gain, cell.setup.repeats) for cell, gain in gains]
+    rows: list[Row] = [
+        {
+            "Deployment": label(cell),
+            ">Repeats": cell.setup.repeats,
+            ">Req/s": cell.estimate(),
+            **with_interval(">Over cache off", gain),
+            ">Hit rate": caching.hit_rate(cell) or "not reported",
+        }
         for cell, gain in gains
     ]
-    columns = ["Deployment", ">Repeats", ">Req/s", ">Over cache off", ">95% interval", ">Hit rate"]
-    return Section(
-        "Response cache",
-        "The same server with its cache on and off. Cached answers are verified like any other.",
-        [charts.lines("Gain from the cache", ("Repeats", "Ratio of throughput"), points, series)],
-        [Table("Response cache", columns, rows, brief=True)],
-    )
+    chart = lines("Gain from the cache", ("Repeats", "Ratio of throughput"), points, series)
+    note = "The same server with its cache on and off. Cached answers are verified like any other."
+    if gains:
+        yield Section("Response cache", note, [chart], [Table.of("Response cache", rows, True)])

@@ -1,14 +1,15 @@
 """What a reader needs in order to trust or repeat the run: flags, failures, settings, machine."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
-from servemark.analysis.cells import Cell
+from servemark.analysis.cells import UNKNOWN, Cell, grouped
 from servemark.analysis.flags import ADVICE
 from servemark.analysis.overview import Overview
 from servemark.core import units
-from servemark.core.records import Trial
-from servemark.report.document import Section, Table
+from servemark.records.measured import Trial
+from servemark.records.planned import ORIGINAL
+from servemark.report.document import Row, Section, Table
 
 
 def sections(overview: Overview) -> Iterator[Section]:
@@ -29,46 +30,43 @@ def sections(overview: Overview) -> Iterator[Section]:
 
 def _flags(cells: Sequence[Cell]) -> Section:
     rows = [
-        [flag, ", ".join(names), advice]
+        {"Flag": flag, "Deployments": ", ".join(names), "Advice": advice}
         for flag, advice in ADVICE.items()
         if (names := dict.fromkeys(cell.name for cell in cells if flag in cell.flags))
     ]
     if not rows:
         return Section("Flags", "No trial was flagged.")
-    table = Table("Flags", ["Flag", "Deployments", "Advice"], rows, brief=True)
+    table = Table.of("Flags", rows, brief=True)
     return Section("Flags", "A flag is a reason to doubt a figure.", tables=[table])
 
 
 def _unmeasured(trials: Sequence[Trial]) -> Section:
     counts = Counter((t.setup.deployment.name, t.status, t.reason or "") for t in trials)
-    rows = [[name, status, str(count), reason] for (name, status, reason), count in counts.items()]
-    logs = {t.setup.deployment.name: t.log_tail for t in trials if t.log_tail}
-    columns = ["Deployment", "Status", ">Trials", "Reason"]
-    return Section(
-        "Failed and skipped trials",
-        tables=[Table("Failed and skipped trials", columns, rows, brief=True)],
-        logs=[(f"End of the log of {name}", tail) for name, tail in logs.items()],
-    )
+    rows: list[Row] = [
+        {"Deployment": name, "Status": status, ">Trials": count, "Reason": reason}
+        for (name, status, reason), count in counts.items()
+    ]
+    logs = {
+        f"End of the log of {t.setup.deployment.name}": t.log_tail for t in trials if t.log_tail
+    }
+    title = "Failed and skipped trials"
+    return Section(title, tables=[Table.of(title, rows, brief=True)], logs=list(logs.items()))
 
 
 def _settings(overview: Overview) -> Section:
     experiment = overview.run.experiment
-    digests = {"model": experiment.model_digest, "data": experiment.data_digest}
-    general = [["model", experiment.model], ["seed", str(experiment.seed)]]
-    general += [[f"{what} SHA-256", digest[:16]] for what, digest in digests.items() if digest]
-    # Each setting lists every value that it took in the deployment's trials.
-    taken: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-    for cell in overview.cells:
-        for reading in cell.readings:
-            if reading.trial.measurements:
-                for key, value in _of_trial(reading.trial, len(cell.readings)).items():
-                    taken[cell.name][key][value] = None
-    each = {name: {k: ", ".join(v) for k, v in found.items()} for name, found in taken.items()}
-    shared = dict(next(iter(each.values()), {}))
-    shared = {k: v for k, v in shared.items() if all(own.get(k) == v for own in each.values())}
-    tables = [
-        Table("The whole run", ["Setting", "Value"], general + [list(i) for i in shared.items()])
-    ]
+    general = {
+        "model": experiment.model,
+        "seed": str(experiment.seed),
+        "model SHA-256": experiment.model_digest[:16],
+        "data SHA-256": experiment.data_digest[:16],
+    }
+    measured = (cell for cell in overview.cells if any(t.measurements for t in cell.trials))
+    each = {name: _taken(own) for name, own in grouped(measured, lambda cell: cell.name).items()}
+    first = next(iter(each.values()), {})
+    shared = {k: v for k, v in first.items() if all(own.get(k) == v for own in each.values())}
+    whole = [*_known(general), *shared.items()]
+    tables = [Table("The whole run", ["Setting", "Value"], whole)]
     rows = [
         [name, "; ".join(f"{key}: {value}" for key, value in own.items() if key not in shared)]
         for name, own in each.items()
@@ -78,27 +76,46 @@ def _settings(overview: Overview) -> Section:
     return Section("Settings", tables=tables)
 
 
-def _of_trial(trial: Trial, repetitions: int) -> dict[str, str]:
+def _known(settings: Mapping[str, str | None]) -> list[tuple[str, str]]:
+    return [(key, value) for key, value in settings.items() if value and value != UNKNOWN]
+
+
+def _taken(cells: Sequence[Cell]) -> dict[str, str]:
+    """Each setting with every value that it took in the trials."""
+    measured = ((t, len(cell.trials)) for cell in cells for t in cell.trials if t.measurements)
+    pairs = dict.fromkeys(pair for trial in measured for pair in _known(_of_trial(*trial)))
+    return {k: ", ".join(v for _, v in own) for k, own in grouped(pairs, lambda p: p[0]).items()}
+
+
+def _of_trial(trial: Trial, repetitions: int) -> dict[str, str | None]:
     deployment, load = trial.setup.deployment, trial.setup.load
+    # A search gives its probes the time that the objective needs.
+    sent = [probe.load for probe in trial.capacity.probes] if trial.capacity else []
     settings = {
         "repetitions": str(repetitions),
         "duration": units.duration(load.duration_s) if load.duration_s else None,
         "requests": f"{load.requests:,}" if load.requests else None,
         "arrivals": load.arrivals if load.rate else None,
         "warm-up": units.duration(load.warmup_s),
-        "timeout": units.duration(load.timeout_s),
-        "distinct inputs": str(trial.distinct_inputs),
+        "timeout": ", ".join(dict.fromkeys(units.duration(s.timeout_s) for s in sent or [load])),
+        # Prompts are filled in afresh for each request.
+        "distinct inputs": None if trial.lengths else str(trial.distinct_inputs),
         "Dask workers": str(len({part.worker for part in trial.measurements} - {None}) or ""),
         "stack": deployment.stack,
         "runtime": deployment.runtime,
         "protocol": trial.setup.protocol,
+        "variant": deployment.variant if deployment.variant != ORIGINAL else None,
     }
     if not deployment.url:
         for name in ("cores", "workers", "threads", "replicas", "device"):
             settings[name] = str(getattr(deployment, name))
+        settings["Python"] = deployment.python
+        if deployment.context:
+            settings |= {"slots": settings.pop("workers"), "context": str(deployment.context)}
+            return settings | trial.settings
         wait = units.duration(deployment.batch_wait_s)
         settings["dynamic batching"] = (
             f"up to {deployment.max_batch} within {wait}" if deployment.max_batch else "off"
         )
         settings["response cache"] = "on" if deployment.cache else "off"
-    return {key: value for key, value in {**settings, **trial.settings}.items() if value}
+    return settings | trial.settings

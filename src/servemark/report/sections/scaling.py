@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from servemark.analysis import scaling
-from servemark.analysis.cells import Cell, of_study
-from servemark.analysis.intervals import Estimate, estimate
-from servemark.report import charts
-from servemark.report.charts import Point
-from servemark.report.document import Section, Table, bounds, centre
+from servemark.analysis.cells import Cell, grouped, ranked
+from servemark.report.charts import LINEAR, MB, RPS, Point, bars, lines
+from servemark.report.document import Row, Section, Table, as_estimate, with_interval
 
 
 def sections(cells: Sequence[Cell]) -> Iterator[Section]:
@@ -15,131 +13,84 @@ def sections(cells: Sequence[Cell]) -> Iterator[Section]:
         yield _load(sweeps)
     if families := list(scaling.families(cells)):
         yield _size(families)
-    if clients := [cell for cell in of_study(cells, "clients") if cell.ranked]:
+    if clients := ranked(cells, "clients"):
         yield _clients(clients)
 
 
-def _busy_percent(cell: Cell) -> Estimate | None:
-    deployment, used = cell.setup.deployment, cell.values("cpu_cores")
-    return (
-        estimate([100 * n / (deployment.cores * deployment.replicas) for n in used])
-        if used
-        else None
-    )
-
-
 def _load(curves: Sequence[scaling.Curve]) -> Section:
-    series = [curve.name for curve in curves]
-    cells = [(curve.name, cell) for curve in curves for cell in curve.cells]
-    latency = [
-        Point(name, cell.estimate("p99"), cell.centre("throughput_rps")) for name, cell in cells
-    ]
-    busy = [
-        Point(name, _busy_percent(cell), str(cell.setup.load.concurrency)) for name, cell in cells
-    ]
-    figures = [
-        charts.lines(
-            "Throughput against latency", ("Requests per second", "p99 ms"), latency, series
-        )
-    ]
-    if any(point.estimate for point in busy):
+    cells = [(name, str(level), cell) for name, own in curves for level, cell in own.items()]
+    latency = [Point(name, cell.estimate("p99"), cell.centre()) for name, _, cell in cells]
+    figures = [lines("Throughput against latency", (RPS, "p99 ms"), latency)]
+    busy = [Point(name, cell.estimate("busy_percent"), level) for name, level, cell in cells]
+    if any(point.y for point in busy):
         figures.append(
-            charts.lines(
-                "CPU use per core", ("Concurrency", "Per cent busy"), busy, series, (False, False)
-            )
+            lines("CPU use per core", ("Concurrency", "Per cent busy"), busy, (), LINEAR)
         )
-    rows = [
-        [curve.name, str(curve.knee.setup.load.concurrency)]
-        + [
-            centre(curve.knee.estimate(key))
-            for key in ("throughput_rps", "p99", "cpu_ms_per_request")
-        ]
+    rows: list[Row] = [
+        {
+            "Deployment": curve.name,
+            ">Concurrency": curve.knee.setup.load.concurrency,
+            ">Req/s": curve.knee.estimate(),
+            ">p99 ms": curve.knee.estimate("p99"),
+            ">CPU ms per request": curve.knee.estimate("cpu_ms_per_request"),
+        }
         for curve in curves
     ]
-    columns = ["Deployment", ">Concurrency", ">Req/s", ">p99 ms", ">CPU ms per request"]
-    return Section(
-        "Scaling with load",
-        "The knee is the lightest load that reaches 90% of the peak throughput.",
-        figures,
-        [Table("At the knee", columns, rows, brief=True)],
-    )
+    note = "The knee is the lightest load that reaches 90% of the peak throughput."
+    return Section("Scaling with load", note, figures, [Table.of("At the knee", rows, brief=True)])
 
 
 def _size(families: Sequence[scaling.Family]) -> Section:
-    points, rows = [], []
+    unit, points = f"{families[0].unit.title()}s", []
     for family in families:
-        for step in family.steps:
-            cell = step.curve.saturated
-            points.append(Point(family.name, cell.estimate("throughput_rps"), step.size))
-            rows.append(
-                [
-                    *(step.curve.name, str(step.size), centre(cell.estimate("throughput_rps"))),
-                    *(centre(step.speedup), bounds(step.speedup), f"{step.efficiency:.0%}"),
-                    centre(cell.estimate("cpu_ms_per_request")),
-                    centre(cell.estimate("peak_rss_bytes"), 1e-6),
-                ]
-            )
-        if (law := family.law) and law.worst_error <= scaling.GOOD_FIT:
-            sizes = [family.steps[-1].size * factor for factor in (1, 1.5, 2)]
-            points += [
-                Point(f"{family.name}, projected", Estimate(law.throughput(n)), n) for n in sizes
-            ]
-    unit = f"{families[0].unit.title()}s"
-    series = list(dict.fromkeys(point.series for point in points))
-    columns = [
-        "Deployment",
-        f">{unit}",
-        ">Req/s",
-        ">Speed-up",
-        ">95% interval",
-        ">Efficiency",
-        ">CPU ms",
-        ">MB",
+        points += [Point(family.name, step.cell.estimate(), step.size) for step in family.steps]
+        points += [Point(f"{family.name}, projected", y, x) for x, y in family.projection.items()]
+    rows: list[Row] = [
+        {
+            "Deployment": name,
+            f">{unit}": size,
+            ">Req/s": cell.estimate(),
+            **with_interval(">Speed-up", speedup),
+            ">Efficiency": f"{efficiency:.0%}",
+            ">CPU ms": cell.estimate("cpu_ms_per_request"),
+            ">MB": as_estimate(cell.estimate("peak_rss_bytes"), MB),
+        }
+        for family in families
+        for name, cell, size, speedup, efficiency in family.steps
     ]
     return Section(
         f"Scaling with {unit.lower()}",
         "At the heaviest load, counting every replica. Efficiency is the speed-up over the "
         "growth in size.",
-        [
-            charts.lines(
-                "Throughput by size", (unit, "Requests per second"), points, series, (False, False)
-            )
-        ],
-        [Table("Parallel efficiency", columns, rows, brief=True)],
+        [lines("Throughput by size", (unit, RPS), points, (), LINEAR)],
+        [Table.of("Parallel efficiency", rows, brief=True)],
     )
 
 
 def _clients(cells: Sequence[Cell]) -> Section:
-    names = [f"{cell.setup.deployment.stack}, {scaling.client_style(cell)}" for cell in cells]
-    named = list(zip(names, cells, strict=True))
-    figures = [
-        charts.bars(
-            f"Throughput, connections: {count}",
-            "Requests per second",
-            [
-                Point(name, c.estimate("throughput_rps"))
-                for name, c in named
-                if c.setup.load.connections == count
-            ],
-            list(dict.fromkeys(names)),
+    def point(cell: Cell) -> Point:
+        return Point(
+            f"{cell.setup.deployment.stack}, {scaling.client_style(cell)}", cell.estimate()
         )
-        for count in dict.fromkeys(cell.setup.load.connections for cell in cells)
+
+    series = [point(cell).series for cell in cells]
+    figures = [
+        bars(f"Throughput, connections: {count}", RPS, [point(cell) for cell in own], series)
+        for count, own in grouped(cells, lambda cell: cell.setup.load.connections).items()
     ]
-    rows = [
-        [
-            *(cell.name, scaling.client_style(cell), str(cell.setup.load.connections)),
-            *(
-                centre(rate := cell.estimate("throughput_rps")),
-                bounds(rate),
-                centre(cell.estimate("p50")),
-            ),
-        ]
+    rows: list[Row] = [
+        {
+            "Deployment": cell.name,
+            "Client": scaling.client_style(cell),
+            ">Connections": cell.setup.load.connections,
+            **with_interval(">Req/s", cell.estimate()),
+            ">p50 ms": cell.estimate("p50"),
+        }
         for cell in cells
     ]
-    columns = ["Deployment", "Client", ">Connections", ">Req/s", ">95% interval", ">p50 ms"]
     return Section(
         "Synchronous and multiplexed clients",
         "A synchronous client has one call in flight on each connection. HTTP/1.1 allows no other.",
         figures,
-        [Table("Client styles", columns, rows, brief=True)],
+        [Table.of("Client styles", rows, brief=True)],
     )

@@ -1,45 +1,83 @@
 """Throughput, latency, CPU and memory of the deployments."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from servemark.analysis.cells import Cell, at_reference_load, by_payload, labels
-from servemark.core.units import figure
-from servemark.report import charts
-from servemark.report.charts import Point
-from servemark.report.document import Chart, Section, Table, bounds, centre
+from servemark.report.charts import MB, MS, RPS, Point, bars, lines
+from servemark.report.document import Chart, Row, Section, Table, as_estimate, bounds, with_interval
 
 _PERCENTILES = {"p50": "p50", "p90": "p90", "p99": "p99", "p999": "p99.9"}
-_GPU_SCALES = {"gpu_percent": 1, "peak_gpu_bytes": 1e-6, "gpu_joules_per_request": 1}
+_OF_GPU = ("gpu_percent", "peak_gpu_bytes", "gpu_joules_per_request")
 
 
 def sections(cells: Sequence[Cell]) -> Iterator[Section]:
-    if measured := [cell for cell in cells if cell.counted]:
-        view = _View(measured, cells)
+    if (view := _View(cells, lambda cell: cell.counted)).names:
         yield from (view.throughput(), view.latency())
 
 
 def resources(cells: Sequence[Cell]) -> Iterator[Section]:
-    if measured := [cell for cell in cells if cell.values("peak_rss_bytes")]:
-        yield _View(measured, cells).resources()
-    if on_gpu := [cell for cell in cells if any(map(cell.values, _GPU_SCALES))]:
-        yield _View(on_gpu, cells).gpu()
+    if (view := _View(cells, lambda cell: cell.values("peak_rss_bytes"))).names:
+        yield view.resources()
+    if (view := _View(cells, lambda cell: any(map(cell.values, _OF_GPU)))).names:
+        yield view.gpu()
 
 
 def _level(cell: Cell) -> str:
-    load = cell.setup.load
+    if (load := cell.setup.load).shaped:
+        return load.label
     return f"{load.rate:,.10g}/s" if load.rate else f"{load.concurrency:,}"
 
 
+def _throughput(cell: Cell) -> Row:
+    return {
+        **with_interval(">Req/s", cell.estimate(), cell.bound),
+        **({">Rows/s": cell.estimate("rows_per_s")} if cell.setup.batch > 1 else {}),
+        ">CPU ms": cell.estimate("cpu_ms_per_request") or "",
+        ">p50 ms": cell.estimate("p50"),
+        ">p99 ms": cell.estimate("p99"),
+        ">Errors": cell.errors,
+        "Flags": ", ".join(cell.flags),
+    }
+
+
+def _latency(cell: Cell) -> Row:
+    return {
+        ">Mean": cell.estimate("mean"),
+        **{f">{shown}": cell.estimate(name) for name, shown in _PERCENTILES.items()},
+        ">p99 interval": bounds(cell.estimate("p99")),
+        ">Max": max(cell.values("max"), default=0),
+    }
+
+
+def _resources(cell: Cell) -> Row:
+    return {
+        ">Cores busy": cell.estimate("cpu_cores"),
+        **with_interval(">CPU ms per request", cell.estimate("cpu_ms_per_request")),
+        ">Peak memory, MB": as_estimate(cell.estimate("peak_rss_bytes"), MB),
+    }
+
+
+def _gpu(cell: Cell) -> Row:
+    return {
+        ">Batch": cell.setup.batch,
+        ">Per cent busy": cell.estimate("gpu_percent"),
+        ">Peak memory, MB": as_estimate(cell.estimate("peak_gpu_bytes"), MB),
+        ">Joules per request": cell.estimate("gpu_joules_per_request"),
+    }
+
+
 class _View:
-    def __init__(self, cells: Sequence[Cell], everything: Sequence[Cell]) -> None:
-        named = labels(everything)
+    """The cells that have something to show, named as among all of them."""
+
+    def __init__(self, everything: Sequence[Cell], shown: Callable[[Cell], object]) -> None:
+        cells, named = list(filter(shown, everything)), labels(everything)
         self.names = {
             c.setup: named[c.setup] + " (wrong answers)" * c.wrong_anywhere for c in cells
         }
-        self.series = list(dict.fromkeys(self.names.values()))
-        self.groups = by_payload(cells)
+        self.series, self.groups = self.names.values(), by_payload(cells)
         rates = {cell.setup.load.rate is not None for cell in cells}
-        self.axis = "Load" if len(rates) > 1 else "Rate" if True in rates else "Concurrency"
+        mixed = len(rates) > 1 or any(cell.setup.load.shaped for cell in cells)
+        self.axis = "Load" if mixed else "Rate" if True in rates else "Concurrency"
 
     def points(self, cells: Sequence[Cell], name: str) -> list[Point]:
         return [Point(self.names[cell.setup], cell.estimate(name), _level(cell)) for cell in cells]
@@ -49,113 +87,75 @@ class _View:
             points = self.points(group, name)
             if len(at_reference_load(group)) < len(group):
                 title = f"{what} by {self.axis.lower()}, {payload}"
-                yield charts.lines(title, (self.axis, unit), points, self.series)
+                yield lines(title, (self.axis, unit), points, self.series)
             else:
                 title = f"{what} at {group[0].setup.load.label}, {payload}"
-                yield charts.bars(title, unit, points, self.series)
+                yield bars(title, unit, points, self.series)
 
-    def table(
-        self, title: str, columns: list[str], rows: list[list[str]], brief: bool = False
-    ) -> Table:
-        return Table(title, ["Deployment", f">{self.axis}", *columns], rows, brief)
+    def across_batches(self) -> Iterator[Chart]:
+        cells = [cell for group in self.groups.values() for cell in at_reference_load(group)]
+        if len({c.setup.batch for c in cells}) > 1 and len({c.setup.payload for c in cells}) == 1:
+            points = [
+                Point(self.names[cell.setup], cell.estimate("rows_per_s"), cell.setup.batch)
+                for cell in sorted(cells, key=lambda cell: cell.setup.batch)
+            ]
+            axes = "Rows in a request", "Rows per second"
+            yield lines("Batch sizes", axes, points, self.series, (True, True))
+
+    def row(self, cell: Cell, rest: Callable[[Cell], Row]) -> Row:
+        return {"Deployment": self.names[cell.setup], f">{self.axis}": _level(cell), **rest(cell)}
+
+    def tables(self, title: str, rest: Callable[[Cell], Row], brief: bool = False) -> list[Table]:
+        return [
+            Table.of(f"{title}, {payload}", (self.row(cell, rest) for cell in group), brief)
+            for payload, group in self.groups.items()
+        ]
 
     def throughput(self) -> Section:
-        def row(cell: Cell) -> list[str]:
-            rate = cell.estimate("throughput_rps")
-            errors = sum(r.seen.failed + r.seen.wrong + r.seen.unsent for r in cell.readings)
-            return [
-                self.names[cell.setup],
-                _level(cell),
-                "≥ " * ("generator-bound" in cell.flags) + centre(rate),
-                bounds(rate),
-                centre(cell.estimate("p50")),
-                centre(cell.estimate("p99")),
-                f"{errors:,}",
-                ", ".join(cell.flags),
-            ]
-
-        columns = [">Req/s", ">95% interval", ">p50 ms", ">p99 ms", ">Errors", "Flags"]
         return Section(
             "Throughput",
-            "Correct replies per second. Whiskers and intervals are 95%, across repetitions. "
-            "A whisker that would dwarf its chart is cut short; the tables are not.",
-            list(self.across_loads("Throughput", "throughput_rps", "Requests per second")),
-            [
-                self.table(f"Serving, {payload}", columns, [row(c) for c in group], brief=True)
-                for payload, group in self.groups.items()
-            ],
+            "Correct replies per second, and the server's CPU time for each, which a busy machine "
+            "disturbs less. Whiskers and intervals are 95%, across repetitions. A whisker that "
+            "would dwarf its chart is cut short; the tables are not.",
+            [*self.across_loads("Throughput", "throughput_rps", RPS), *self.across_batches()],
+            self.tables("Serving", _throughput, brief=True),
         )
 
     def latency(self) -> Section:
-        figures, tables = [], []
+        figures = []
         for payload, group in self.groups.items():
+            alike = at_reference_load(group)
             points = [
                 Point(self.names[cell.setup], cell.estimate(name), shown)
-                for cell in at_reference_load(group)
+                for cell in alike
                 for name, shown in _PERCENTILES.items()
             ]
-            title = f"Percentiles at {at_reference_load(group)[0].setup.load.label}, {payload}"
-            figures.append(charts.lines(title, ("Percentile", "Milliseconds"), points, self.series))
-            rows = [
-                [self.names[cell.setup], _level(cell)]
-                + [centre(cell.estimate(name)) for name in ("mean", *_PERCENTILES)]
-                + [bounds(cell.estimate("p99")), figure(max(cell.values("max"), default=0))]
-                for cell in group
-            ]
-            columns = [
-                f">{name}" for name in ("Mean", *_PERCENTILES.values(), "p99 interval", "Max")
-            ]
-            tables.append(self.table(f"Latency in milliseconds, {payload}", columns, rows))
-        note = (
-            "Time from sending a request to the end of its successful reply. At a set rate it "
-            "runs from the moment the request was due."
-        )
+            title = f"Percentiles at {alike[0].setup.load.label}, {payload}"
+            figures.append(lines(title, ("Percentile", MS), points, self.series))
         return Section(
-            "Latency", note, [*figures, *self.across_loads("p99", "p99", "Milliseconds")], tables
+            "Latency",
+            "Time from sending a request to the end of its successful reply. At a set rate it "
+            "runs from the moment the request was due.",
+            [*figures, *self.across_loads("p99", "p99", MS)],
+            self.tables("Latency in milliseconds", _latency),
         )
 
     def resources(self) -> Section:
         payload, group = next(iter(self.groups.items()))
-        where = f"at {at_reference_load(group)[0].setup.load.label}, {payload}"
+        alike = at_reference_load(group)
+        where = f"at {alike[0].setup.load.label}, {payload}"
         cost, memory = (
-            self.points(at_reference_load(group), name)
-            for name in ("cpu_ms_per_request", "peak_rss_bytes")
+            self.points(alike, "cpu_ms_per_request"),
+            self.points(alike, "peak_rss_bytes"),
         )
-        columns = [">Cores busy", ">CPU ms per request", ">95% interval", ">Peak memory, MB"]
-        return Section(
-            "CPU and memory",
-            "Of the server's whole process tree, during the measured window.",
-            [
-                charts.bars(f"CPU per request {where}", "CPU milliseconds", cost, self.series),
-                charts.bars(f"Peak memory {where}", "Resident MB", memory, self.series, 1e-6),
-            ],
-            [
-                self.table(
-                    f"CPU and memory, {payload}",
-                    columns,
-                    [
-                        [
-                            self.names[cell.setup],
-                            _level(cell),
-                            centre(cell.estimate("cpu_cores")),
-                            centre(cell.estimate("cpu_ms_per_request")),
-                            bounds(cell.estimate("cpu_ms_per_request")),
-                            centre(cell.estimate("peak_rss_bytes"), 1e-6),
-                        ]
-                        for cell in group
-                    ],
-                )
-                for payload, group in self.groups.items()
-            ],
-        )
+        figures = [
+            bars(f"CPU per request {where}", "CPU milliseconds", cost, self.series),
+            bars(f"Peak memory {where}", "Resident MB", memory, self.series, MB),
+        ]
+        note = "Of the server's whole process tree, during the measured window."
+        return Section("CPU and memory", note, figures, self.tables("CPU and memory", _resources))
 
     def gpu(self) -> Section:
-        cells = [cell for group in self.groups.values() for cell in group]
-        rows = [
-            [self.names[cell.setup], _level(cell), str(cell.setup.batch)]
-            + [centre(cell.estimate(name), scale) for name, scale in _GPU_SCALES.items()]
-            for cell in cells
-        ]
-        columns = [">Batch", ">Per cent busy", ">Peak memory, MB", ">Joules per request"]
+        rows = (self.row(cell, _gpu) for group in self.groups.values() for cell in group)
         note = "From NVML, for the whole device: idle power and other users' work are included."
-        return Section("GPU", note, tables=[self.table("GPU", columns, rows, brief=True)])
+        return Section("GPU", note, tables=[Table.of("GPU", rows, brief=True)])
