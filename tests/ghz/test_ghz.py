@@ -2,13 +2,16 @@ import json
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import grpc
 import pytest
 from support import cli, grpc_server
 
-from servemark.core import protos
-from servemark.ghz.command import main
+from servemark.catalog.protocols import protos
+from servemark.core.errors import ServemarkError
+from servemark.ghz.command import _server, main
+from servemark.ghz.settings import read_settings
 
 CLUSTERING = protos.OWN / "clustering.proto"
 CALL = ("--call", "ml.ClusteringService.Predict")
@@ -117,6 +120,7 @@ def test_rate_and_max_duration(recorder, ghz):
     assert ghz("-r", 50, "-n", 10, "-x", "30s", *target)["endReason"] == "normal"
     capped = ghz("-r", 50, "-n", 1000, "-x", "500ms", *target)
     assert (capped["count"], capped["endReason"]) == (25, "timeout")
+    assert ghz("-r", 50, "-n", 5, "-z", "100ms", "-x", "500ms", *target)["count"] == 25
 
 
 @pytest.mark.parametrize(
@@ -129,6 +133,22 @@ def test_calls_in_flight_at_the_end(stop, statuses, ghz):
         report = ghz("--insecure", "--proto", CLUSTERING, *CALL, *options, address)
     assert report["statusCodeDistribution"] == statuses
     assert len(report["details"]) == report["count"] == sum(statuses.values())
+
+
+def test_one_status_is_counted_by_its_messages(ghz):
+    causes = iter([None, "model is loading", *["out of memory"] * 99])
+
+    def refuse(body, context):
+        if cause := next(causes):
+            context.abort(grpc.StatusCode.UNAVAILABLE, cause)
+        return b""
+
+    with grpc_server.serve(refuse) as address:
+        report = ghz("--insecure", "--proto", CLUSTERING, *CALL, "-n", 101, "-c", 1, address)
+    said = "rpc error: code = Unavailable desc = "
+    expected = {f"{said}model is loading": 1, f"{said}out of memory": 99}
+    assert report["errorDistribution"] == expected
+    assert Counter(call["error"] for call in report["details"]) == expected | {"": 1}
 
 
 def test_errors_have_grpc_gos_wording_and_no_success_exits_1():
@@ -156,6 +176,16 @@ def test_flags_override_the_configuration_file(name, text, recorder, ghz, tmp_pa
     assert (report["count"], report["options"]["concurrency"], features(calls[0][0])) == (3, 2, [5])
 
 
+def test_a_configuration_may_hold_what_ghz_lets_pass(recorder, capsys, tmp_path):
+    calls, target = recorder
+    idle = {"cpus": 0, "connections": 0, "concurrency-step": 1, "stream-interval": "9s"}
+    idle |= {"skipTLS": True, "debug": False, "async": 0, "max-send-message-size": 0}
+    (tmp_path / "c.json").write_text(json.dumps({**idle, "total": 3, "concurreny": 5}))
+    assert main([*map(str, target), "--config", str(tmp_path / "c.json")]) == 0
+    assert "Did you mean 'concurrency'? It is ignored" in capsys.readouterr().err
+    assert len(calls) == 3
+
+
 def test_imports_protosets_and_a_missing_import(ghz, tmp_path):
     for folder in ("api", "lib/common", "other"):
         (tmp_path / folder).mkdir(parents=True)
@@ -165,8 +195,7 @@ def test_imports_protosets_and_a_missing_import(ghz, tmp_path):
     )
     proto = tmp_path / "api/s.proto"
     proto.write_text(
-        'syntax = "proto3"; import "common/id.proto";'
-        "service S { rpc M(Id) returns (Id); rpc Flow(Id) returns (stream Id); }"
+        'syntax = "proto3"; import "common/id.proto";service S { rpc M(Id) returns (Id); }'
     )
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Iapi", "-Ilib", "--include_imports"]
     subprocess.run([*protoc, "-oset", "s.proto"], cwd=tmp_path, check=True)
@@ -174,8 +203,7 @@ def test_imports_protosets_and_a_missing_import(ghz, tmp_path):
         rest = ("--insecure", "--call", "S/M", "-d", '{"at": "2020-01-01T00:00:00Z"}', address)
         assert ghz("--proto", proto, "-i", tmp_path / "lib", *rest)["count"] == 200
         assert ghz("--protoset", tmp_path / "set", *rest)["count"] == 200
-        with pytest.raises(ValueError, match="unary calls only"):
-            ghz("--protoset", tmp_path / "set", *rest, "--call", "S/Flow")
+        assert ghz("--proto", "s.proto", "-i", f"{proto.parent},{tmp_path}/lib", *rest)["count"]
         with pytest.raises(ValueError, match="does not offer reflection"):
             ghz(*rest)
         error = cli.run(
@@ -191,27 +219,37 @@ def test_tls(pki, ghz):
         target = ("--proto", CLUSTERING, *CALL, address)
         assert ghz("--cacert", pki.ca, "--cname", "models.test", *target)["count"] == 200
         assert ghz("--skipTLS", *target)["count"] == 200
+        assert ghz("--cacert", pki.ca, "--authority", "models.test:443", *target)["count"] == 200
+        with pytest.raises(ServemarkError, match="certificate"):
+            ghz("--cacert", pki.ca, "--authority", "b.test", *target)
         assert (
             "certificate"
             in cli.run("ghz", "--cacert", pki.ca, "--cname", "b.test", *target, status=1).stderr
         )
 
 
+@pytest.mark.parametrize("flag", ["--cname", "--authority"])
+def test_either_name_is_both_sni_and_the_authority(flag):
+    server = _server(read_settings([flag, "models.test", "127.0.0.1:5001"]))
+    assert (server.tls.server_name, server.headers) == ("models.test", (("host", "models.test"),))
+
+
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
-        (["--async"], "--async is not supported"),
-        (["-e"], "--enable-compression is not supported"),
-        (["--load-schedule=step"], "--load-schedule is not supported"),
+        (["--load-schedule=step"], "--load-start and --load-end must differ"),
+        (["--concurrency-schedule=step", "--concurrency-end=5"], "needs a --concurrency-step-dur"),
+        (["--max-send-message-size=3", "-d", '{"features": [1]}'], "size allows 3"),
         (["--concurency=5"], "Did you mean '--concurrency'"),
-        (["-O", "html"], "supports summary, json, pretty"),
-        (["-d", '{"features": [{{.RequestNumber}}]}'], r"template \{\{\.RequestNumber\}\}"),
+        (["-O", "xml"], "expected one of summary, csv"),
         (["-d", '{"feature": [1]}'], 'no field named "feature"'),
         (["-z", "30"], "give a unit"),
         (["-c", "2", "--connections", "3"], "may not be more"),
         (["--call", "ml.ClusteringService/Predic"], "Did you mean 'Predict'"),
     ],
 )
-def test_what_is_not_supported_is_refused_by_name(arguments, says):
+def test_mistakes_are_named_before_any_call(arguments, says, recorder):
+    calls, target = recorder
     with pytest.raises(ValueError, match=says):
-        main(["--insecure", "--proto", str(CLUSTERING), *CALL, *arguments, "127.0.0.1:1"])
+        main([*map(str, target), *arguments])
+    assert calls == []

@@ -4,8 +4,9 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from servemark.core.measurement import Failure, Measurement
 from servemark.ghz.settings import Settings
+from servemark.records import histogram
+from servemark.records.measurement import Measurement
 
 PERCENTAGES = (10, 25, 50, 75, 90, 95, 99)
 MARKS = 11
@@ -24,6 +25,7 @@ _STATUSES = {
 _ECHOED = (
     *("call", "host", "proto", "protoset", "import-paths", "cacert", "cert", "key", "cname"),
     *("skipTLS", "authority", "rps", "concurrency", "total", "connections", "name", "skipFirst"),
+    *("enable-compression", "async", "count-errors"),
 )
 
 
@@ -34,8 +36,8 @@ def _status(code: str) -> str:
     return code.removeprefix("gRPC ").title().replace("_", "")
 
 
-def _error(failure: Failure) -> str:
-    return f"rpc error: code = {_status(failure.code)} desc = {failure.message}"
+def _error(code: str, message: str | None) -> str:
+    return f"rpc error: code = {_status(code)} desc = {message}"
 
 
 def _stamp(moment: datetime, precision: str) -> str:
@@ -47,38 +49,49 @@ def options(settings: Settings, data: Any, metadata: Any) -> dict[str, Any]:
         "duration": settings["max-duration"] or settings["duration"],
         "timeout": settings["timeout"],
         "dial-timeout": settings["connect-timeout"],
+        "keepalive": settings["keepalive"],
     }
     listed = metadata if isinstance(metadata, list) else [metadata or {}]
     optional = {
         **{name: settings[name] for name in _ECHOED},
         **{name: round(seconds * 1e9) for name, seconds in times.items()},
         "data": data,
-        "metadata": {name: "[hidden]" for fields in listed for name in fields},
+        "metadata": {name: "[hidden]" for it in listed if isinstance(it, dict) for name in it},
     }
     return {
         **{name: value for name, value in optional.items() if value},
         "insecure": settings["insecure"],
         "binary": bool(settings["binary"] or settings["binary-file"]),
-        "load-schedule": "const",
-        "concurrency-schedule": "const",
-        "CPUs": settings["cpus"],
+        **{
+            name: round(value * 1e9) if name.endswith("duration") else value
+            for name, value in settings.items()
+            if name.startswith(("load-", "concurrency-"))
+        },
+        "CPUs": settings["cpus"] or 1,
     }
 
 
-def figures(seen: Measurement, ended: datetime, drop_abandoned: bool) -> dict[str, Any]:
-    dropped = "abandoned" if drop_abandoned else None
+def cut_as_asked(seen: Measurement) -> int:
+    """The streams that we ended at --stream-call-count or --stream-call-duration."""
+    return sum(it.count for it in seen.failures if it.cause == "gRPC CANCELLED: context canceled")
+
+
+def figures(seen: Measurement, ended: datetime, settings: Settings) -> dict[str, Any]:
+    dropped = "abandoned" if settings["duration-stop"] == "ignore" else None
     failures = [failure for failure in seen.failures if failure.code != dropped]
     errors: Counter[str] = Counter()
     statuses = Counter({"OK": seen.ok})
     for failure in failures:
-        errors[_error(failure)] += failure.count
+        errors[_error(failure.code, failure.message)] += failure.count
         statuses[_status(failure.code)] += failure.count
     latency, last_ns = seen.latency, round(seen.last_finish_s * 1e9)
+    done = seen.ok + (cut_as_asked(seen) if seen.stream else 0)
+    if settings["count-errors"]:
+        latency, done = histogram.merge([latency, seen.failed_latency]), statuses.total()
     total_ns = last_ns - min((sample.start_ns for sample in seen.samples), default=0)
     span_ns = latency.max_ns - latency.min_ns
     marks = [latency.min_ns + span_ns * step / (MARKS - 1) for step in range(MARKS)]
     percentiles = latency.percentiles_ns(PERCENTAGES) if latency.count else []
-    described = {None: ("", "OK")} | {f.code: (_error(f), _status(f.code)) for f in failures}
     return {
         "date": _stamp(ended, "seconds"),
         "count": statuses.total(),
@@ -86,7 +99,7 @@ def figures(seen: Measurement, ended: datetime, drop_abandoned: bool) -> dict[st
         "average": round(latency.mean_ms * 1e6),
         "fastest": latency.min_ns,
         "slowest": latency.max_ns,
-        "rps": seen.ok / total_ns * 1e9 if total_ns else 0.0,
+        "rps": done / total_ns * 1e9 if total_ns else 0.0,
         "errorDistribution": dict(errors),
         "statusCodeDistribution": dict(+statuses),
         "latencyDistribution": [
@@ -105,50 +118,10 @@ def figures(seen: Measurement, ended: datetime, drop_abandoned: bool) -> dict[st
                     "microseconds",
                 ),
                 "latency": latency_ns,
-                "error": described[code][0],
-                "status": described[code][1],
+                "error": _error(code, message) if code else "",
+                "status": _status(code) if code else "OK",
             }
-            for _, start_ns, latency_ns, code in seen.samples
-            if code in described
+            for _, start_ns, latency_ns, code, message in seen.samples
+            if not code or code != dropped
         ],
     }
-
-
-def _time(ns: int) -> str:
-    return f"{ns / 1e9:.2f} s" if ns >= 1e9 else f"{ns / 1e6:.2f} ms" if ns >= 1e4 else f"{ns} ns"
-
-
-def summary(report: dict[str, Any]) -> str:
-    tallest = max((entry["count"] for entry in report["histogram"]), default=1)
-    blocks = {
-        "Summary": [
-            *([f"Name:\t\t{report['name']}"] if "name" in report else []),
-            f"Count:\t{report['count']}",
-            *(
-                f"{k.title()}:\t{_time(report[k])}"
-                for k in ("total", "slowest", "fastest", "average")
-            ),
-            f"Requests/sec:\t{report['rps']:.2f}",
-        ],
-        "Response time histogram": [
-            f"{entry['mark'] * 1000:.3f} "
-            f"[{entry['count']}]\t|{'∎' * round(40 * entry['count'] / tallest)}"
-            for entry in report["histogram"]
-        ],
-        "Latency distribution": [
-            f"{entry['percentage']} % in {_time(entry['latency'])}"
-            for entry in report["latencyDistribution"]
-        ],
-        "Status code distribution": [
-            f"[{status}]   {count} responses"
-            for status, count in report["statusCodeDistribution"].items()
-        ],
-        "Error distribution": [
-            f"[{n}]   {text}" for text, n in report["errorDistribution"].items()
-        ],
-    }
-    return "".join(
-        f"\n{title}:\n" + "".join(f"  {line}\n" for line in lines)
-        for title, lines in blocks.items()
-        if lines
-    )

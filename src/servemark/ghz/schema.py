@@ -9,32 +9,29 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSe
 from google.protobuf.message import DecodeError
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
-from servemark.core import files, limits, protos
+from servemark.catalog.protocols import protos
+from servemark.core import files, limits
 from servemark.core.errors import InputError, ServemarkError, unknown
 from servemark.core.wire import Endpoint, Request
-from servemark.generator.redaction import printable
-from servemark.generator.single import call
+from servemark.measure import call, printable
 
 REFLECTION_TIMEOUT_S = 10.0
 MOST_FILES = 1000
 
 
 def from_proto(path: Path, import_paths: Sequence[str]) -> list[FileDescriptorProto]:
+    path = next((it for root in ("", *import_paths) if (it := Path(root, path)).exists()), path)
     files.check_size(path, limits.TEXT_DATA_BYTES)
     # protoc names a file after the first root that holds it, and imports must use that name.
-    roots = dict.fromkeys(
-        root.resolve() for root in (*map(Path, import_paths), path.parent, Path())
-    )
-    return list(
-        FileDescriptorSet.FromString(protos.compile_proto(path.resolve(), list(roots))).file
-    )
+    roots = dict.fromkeys(it.resolve() for it in (*map(Path, import_paths), path.parent, Path()))
+    compiled = protos.compile_proto(path.resolve(), list(roots))
+    return list(FileDescriptorSet.FromString(compiled).file)
 
 
 def from_protoset(path: Path) -> list[FileDescriptorProto]:
+    content = files.read_bytes(path, limits.TEXT_DATA_BYTES)
     try:
-        return list(
-            FileDescriptorSet.FromString(files.read_bytes(path, limits.TEXT_DATA_BYTES)).file
-        )
+        return list(FileDescriptorSet.FromString(content).file)
     except DecodeError:
         raise InputError(
             f"{path} is not a protoset. Make one with protoc --include_imports "
@@ -62,10 +59,8 @@ def from_reflection(server: Endpoint, service: str) -> list[FileDescriptorProto]
     found: dict[str, FileDescriptorProto] = {}
 
     def fetch(**question: str) -> None:
-        for serialised in _reflect(
-            server, **question
-        ).file_descriptor_response.file_descriptor_proto:
-            file = FileDescriptorProto.FromString(serialised)
+        reply = _reflect(server, **question).file_descriptor_response
+        for file in map(FileDescriptorProto.FromString, reply.file_descriptor_proto):
             found[file.name] = file
 
     try:
@@ -99,8 +94,6 @@ def find_method(described: Iterable[FileDescriptorProto], service: str, method: 
     methods = {declared.name: declared for declared in services[service].method}
     if method not in methods:
         raise InputError(unknown("method", method, methods))
-    if methods[method].client_streaming or methods[method].server_streaming:
-        raise InputError(f"{service}/{method} streams. servemark ghz supports unary calls only.")
     try:
         return protos.pool_of(described).FindServiceByName(service).methods_by_name[method]
     except TypeError as error:

@@ -1,7 +1,8 @@
-"""Reads ghz's flags and configuration files. What we do not support is refused by name."""
+"""Reads ghz's flags and configuration files."""
 
 import argparse
 import re
+import sys
 import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from typing import Any, NoReturn
 
 from servemark.core import files, limits, units
 from servemark.core.errors import InputError, unknown
+from servemark.ghz.formats import FORMATS
+from servemark.records.load import Load
 
 Settings = dict[str, Any]
 """By long flag name, which is also the configuration key."""
@@ -27,6 +30,10 @@ def _whole(value: Any) -> int:
     return int(value)
 
 
+def _signed(value: Any) -> int:
+    return -_whole(str(value)[1:]) if str(value).startswith("-") else _whole(value)
+
+
 def _switch(value: Any) -> bool:
     if not isinstance(value, bool):
         raise ValueError("expected true or false")
@@ -34,7 +41,7 @@ def _switch(value: Any) -> bool:
 
 
 def _duration(value: Any) -> float:
-    # Go would read a bare number as nanoseconds, where a person means seconds.
+    # ghz refuses a bare number too.
     if re.fullmatch(r"[\d.]+", str(value)) and float(value):
         raise ValueError(f"give a unit, as in {value}s")
     return units.parse_duration(str(value))
@@ -50,17 +57,17 @@ def _json(value: Any) -> Any:
 
 
 def _size(value: Any) -> int:
-    if not (match := re.fullmatch(r"(?i)(\d+(?:\.\d+)?) ?(?:([kmg])(i?))?b?", str(value))):
+    if not (match := re.fullmatch(r"(?i)(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(value))):
         raise ValueError("expected a size such as 4MB or 64MiB")
-    power = " kmg".index((match[2] or " ").lower())
+    power = " kmgt".index((match[2] or " ").lower())
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
     def check(value: Any) -> str:
-        if value not in choices:
-            raise ValueError(f"servemark ghz supports {', '.join(choices)}")
-        return str(value)
+        if (choice := str(value).strip().lower()) not in choices:
+            raise ValueError(f"expected one of {', '.join(choices)}")
+        return choice
 
     return check
 
@@ -73,6 +80,17 @@ class Flag:
     short: str | None = None
 
 
+def _schedule(what: str, of: str, step: int) -> dict[str, Flag]:
+    return {
+        f"{what}-schedule": Flag(_one_of("const", "step", "line"), "const", "const, step or line"),
+        f"{what}-start": Flag(_whole, 0, f"the first {of}"),
+        f"{what}-step": Flag(_signed, step, "the change at each step; a line steps each second"),
+        f"{what}-end": Flag(_whole, 0, f"the last {of}"),
+        f"{what}-step-duration": Flag(_duration, 0.0, "the length of a step"),
+        f"{what}-max-duration": Flag(_duration, 0.0, f"go to the last {of} after this long"),
+    }
+
+
 FLAGS = {
     "proto": Flag(
         _text, None, "the .proto file; with neither it nor a protoset, reflection is used"
@@ -83,14 +101,17 @@ FLAGS = {
     "cacert": Flag(_text, None, "trust this CA"),
     "cert": Flag(_text, None, "a client certificate"),
     "key": Flag(_text, None, "its private key"),
-    "cname": Flag(_text, None, "the name to expect in the server's certificate"),
+    "cname": Flag(_text, None, "the server's name, for TLS and as :authority"),
     "skipTLS": Flag(_switch, False, "use TLS without verifying the server"),
     "insecure": Flag(_switch, False, "use plain text"),
-    "authority": Flag(_text, None, "the :authority header"),
+    "authority": Flag(_text, None, "the :authority header, and the name for TLS"),
     "rps": Flag(_whole, 0, "requests per second; 0 is a closed loop", "r"),
+    **_schedule("load", "rate", 0),
     "concurrency": Flag(_whole, 50, "calls in flight (50)", "c"),
+    **_schedule("concurrency", "number of workers", 1),
+    "async": Flag(_switch, False, "send without waiting for replies"),
     "total": Flag(_whole, 200, "calls to make (200)", "n"),
-    "timeout": Flag(_duration, 20.0, "for each call (20s)", "t"),
+    "timeout": Flag(_duration, Load.timeout_s, "for each call (20s)", "t"),
     "duration": Flag(_duration, 0.0, "run for this long, whatever -n says", "z"),
     "max-duration": Flag(_duration, 0.0, "stop at -n calls or after this long", "x"),
     "duration-stop": Flag(
@@ -102,9 +123,14 @@ FLAGS = {
     "binary-file": Flag(_text, None, "the same from a file", "B"),
     "metadata": Flag(_json, None, "a JSON object, or a list to cycle", "m"),
     "metadata-file": Flag(_text, None, "the same from a file", "M"),
+    "stream-interval": Flag(_duration, 0.0, "the pause between the messages that a call sends"),
+    "stream-call-duration": Flag(_duration, 0.0, "end each stream after this long"),
+    "stream-call-count": Flag(_whole, 0, "end each stream after this many messages"),
+    "stream-dynamic-messages": Flag(_switch, False, "fill the template anew for each message"),
     "reflect-metadata": Flag(_json, None, "metadata for the reflection calls"),
     "output": Flag(_text, None, "write the report to this file", "o"),
-    "format": Flag(_one_of("summary", "json", "pretty"), "summary", "summary, json or pretty", "O"),
+    "format": Flag(_one_of(*FORMATS), "summary", ", ".join(FORMATS), "O"),
+    "count-errors": Flag(_switch, False, "count failed calls in the latencies and the rate"),
     "skipFirst": Flag(_whole, 0, "leave this many of the first calls out"),
     "connections": Flag(_whole, 1, "connections (1)"),
     "connect-timeout": Flag(_duration, 10.0, "for each connection (10s)"),
@@ -113,17 +139,16 @@ FLAGS = {
     "cpus": Flag(_whole, 1, "generator threads, at most one per connection (1)"),
     "max-recv-message-size": Flag(_size, limits.MESSAGE_BYTES, "the largest reply (256MiB)"),
     "disable-template-data": Flag(_switch, False, "send {{...}} as plain text"),
-    "disable-template-functions": Flag(_switch, False, "changes nothing: there are no templates"),
+    "disable-template-functions": Flag(_switch, False, "allow only Go's own functions"),
+    "max-send-message-size": Flag(_size, 0, "refuse to send a larger message"),
+    "enable-compression": Flag(_switch, False, "send messages in gzip", "e"),
+    "lb-strategy": Flag(_text, None, "round_robin loads every address of a dns:/// target"),
+    "keepalive": Flag(_duration, 0.0, "only reported: no pings are sent"),
+    "debug": Flag(_text, None, "log the plan and each call to this file"),
 }
-_STEPS = ("start", "end", "step", "step-duration", "max-duration", "schedule")
-UNSUPPORTED_SWITCHES = ("async", "count-errors", "enable-compression", "stream-dynamic-messages")
-UNSUPPORTED = (
-    *UNSUPPORTED_SWITCHES,
-    *(f"{what}-{step}" for what in ("load", "concurrency") for step in _STEPS),
-    *("stream-interval", "stream-call-duration", "stream-call-count"),
-    *("keepalive", "debug", "lb-strategy", "max-send-message-size"),
-)
-_ASKS_FOR_NOTHING = (None, False, "", "0", "0s", "const")
+_IN_A_FILE = {"concurrency-start": 1, "concurrency-step": 0}
+"""ghz's defaults differ there."""
+_ASKS_FOR_NOTHING = (False, "", "0", "0s", "const")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -135,7 +160,7 @@ def _parser() -> _Parser:
     parser = _Parser(
         "servemark ghz",
         usage="servemark ghz [flags] HOST:PORT",
-        description="Load a unary gRPC method with ghz's flags. docs/ghz.md lists the differences.",
+        description="Load a gRPC method with ghz's flags. docs/ghz.md lists the differences.",
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )
@@ -150,10 +175,6 @@ def _parser() -> _Parser:
             )
         else:
             parser.add_argument(*names, dest=name, metavar="X", help=flag.help)
-    for name in UNSUPPORTED:
-        names = ["-e"] * (name == "enable-compression") + [f"--{name}"]
-        action = "store_true" if name in UNSUPPORTED_SWITCHES else "store"
-        parser.add_argument(*names, dest=name, action=action, help=argparse.SUPPRESS)
     return parser
 
 
@@ -177,11 +198,13 @@ def _config(path: Path) -> Settings:
     if not isinstance(document, dict):
         raise InputError(f"{path} must map ghz's long flag names to their values.")
     # Go matches keys whatever their case.
-    known = {name.lower(): name for name in (*FLAGS, *UNSUPPORTED, "host")}
+    known = {name.lower(): name for name in (*FLAGS, "host")}
     for key in document:
         if str(key).lower() not in known:
-            raise InputError(f"{path}: {unknown('key', str(key), [*FLAGS, 'host'])}")
-    return {known[key.lower()]: value for key, value in document.items() if value not in (None, "")}
+            stranger = unknown("key", str(key), [*FLAGS, "host"]).partition(" Choices")[0]
+            print(f"warning: {path}: {stranger} It is ignored, as by ghz.", file=sys.stderr)
+    named = {known.get(str(key).lower()): value for key, value in document.items()}
+    return _IN_A_FILE | {key: it for key, it in named.items() if key and it not in (None, "")}
 
 
 def read_settings(arguments: Sequence[str]) -> Settings:
@@ -196,13 +219,19 @@ def read_settings(arguments: Sequence[str]) -> Settings:
         if given.keys() & rivals:
             from_file = {key: value for key, value in from_file.items() if key not in rivals}
     given = from_file | given
-    for name in UNSUPPORTED:
-        if given.get(name) not in _ASKS_FOR_NOTHING:
-            raise InputError(f"ghz's --{name} is not supported. Leave it out; see docs/ghz.md.")
     settings = {"host": given.get("host"), "version": given.get("version", False)}
     for name, flag in FLAGS.items():
         try:
             settings[name] = flag.read(given[name]) if name in given else flag.default
         except ValueError as error:
-            raise InputError(f"--{name} {given[name]!r:.60}: {str(error).rstrip('.')}.") from None
+            if given[name] not in _ASKS_FOR_NOTHING or flag.default not in (
+                None,
+                *_ASKS_FOR_NOTHING,
+            ):
+                cause = str(error).rstrip(".")
+                raise InputError(f"--{name} {given[name]!r:.60}: {cause}.") from None
+            settings[name] = flag.default
+    for what in ("load", "concurrency"):
+        if settings[f"{what}-schedule"] == "line":
+            settings[f"{what}-step-duration"] = 1.0
     return settings
