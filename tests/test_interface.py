@@ -36,7 +36,15 @@ def public_names():
     yield from (f"servemark run {name}" for name in BUILT_IN)
     yield from (f"servemark.{name}" for name in servemark.__all__)
     yield from (f"Results.{field.name}" for field in fields(servemark.Results))
-    for function in (servemark.run, servemark.load, servemark.open_results, KMeans):
+    for function in (
+        servemark.run,
+        servemark.tune,
+        servemark.export,
+        servemark.load,
+        servemark.ab,
+        servemark.open_results,
+        KMeans,
+    ):
         yield from (f"{function.__name__}({it})" for it in inspect.signature(function).parameters)
     for table, keys in {"": Spec, **_TABLES}.items():
         yield from (f"[{table}] {key}" for key in keys.model_fields)

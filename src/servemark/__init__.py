@@ -1,17 +1,30 @@
 """Servemark: deploy one model on several serving stacks, load them, and compare.
 
-The names below, and `servemark.kmeans.KMeans`, are public. Every module is private.
+The names below, `servemark.kmeans.KMeans` and `servemark.plugins` are public. The rest is private.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from servemark.core import tracking
 from servemark.core.errors import InputError, ServemarkError
 
 if TYPE_CHECKING:
-    from servemark.api import Results, load, open_results, run
+    from servemark.api import Results, ab, export, load, open_results, run, tune
 
-__all__ = ["InputError", "Results", "ServemarkError", "load", "open_results", "run"]
+__all__ = [
+    "InputError",
+    "Results",
+    "ServemarkError",
+    "ab",
+    "export",
+    "load",
+    "open_results",
+    "run",
+    "tune",
+]
+
+tracking.turn_off()
 
 
 def __getattr__(name: str) -> Any:

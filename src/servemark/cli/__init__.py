@@ -9,7 +9,21 @@ from typing import Annotated
 
 import typer
 
-from servemark.cli import capacity, compare, ghz, init, kmeans, load, report, run, serve, stacks
+from servemark.cli import (
+    ab,
+    capacity,
+    compare,
+    export,
+    ghz,
+    init,
+    kmeans,
+    load,
+    report,
+    run,
+    serve,
+    stacks,
+    tune,
+)
 from servemark.core.errors import InputError, ServemarkError
 
 app = typer.Typer(
@@ -18,12 +32,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(tune.tune)
+app.command()(export.export)
 app.command()(run.run)
 app.command()(report.report)
 app.command()(compare.compare)
 app.command()(serve.serve)
 app.command()(load.load)
 app.command()(capacity.capacity)
+app.command()(ab.ab)
 app.command(context_settings=ghz.RAW_ARGUMENTS, add_help_option=False)(ghz.ghz)
 app.command()(stacks.stacks)
 app.command()(init.init)

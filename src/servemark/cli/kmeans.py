@@ -87,7 +87,8 @@ def bench(
     dry_run: DryRun = False,
 ) -> None:
     """Compare the training time of the K-means implementations installed here."""
-    from servemark.experiment.plan import Options, make_plan
+    from servemark.experiment.options import Options
+    from servemark.experiment.plan import make_plan
     from servemark.kmeans.bench.tasks import SYNTHETIC
 
     if data is not None and data not in SYNTHETIC:
@@ -127,9 +128,9 @@ def sample(
     out: Annotated[Path | None, Option(metavar="FILE", help="By default, stdout.")] = None,
 ) -> None:
     """Write observations as JSON, for `run --data` or ghz."""
+    from servemark.catalog.models import open_model
     from servemark.core import files
     from servemark.data import observations
-    from servemark.models import open_model
 
     opened, rows = open_model(model), count * (batch or 1)
     if "centroids" not in opened.exports:

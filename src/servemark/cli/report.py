@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from servemark.cli.run import CoreHourPrice, TargetRate
+from servemark.core.errors import InputError
 
 
 class Format(StrEnum):
@@ -26,21 +27,32 @@ def report(
     ] = Format.HTML,
     target_rate: TargetRate = None,
     core_hour_price: CoreHourPrice = None,
+    trace: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Size a fleet for the times in a CSV, JSONL or nginx log."),
+    ] = None,
+    speed: Annotated[float | None, Option(help="With that traffic so many times faster.")] = None,
 ) -> None:
     """Build a report from stored results."""
     from servemark import results
     from servemark.report import export, markdown, tabular, terminal
-    from servemark.report.compose import compose
     from servemark.report.console import console
 
-    overview = results.overview(folder, target_rate, core_hour_price)
+    if speed is not None and not trace:
+        raise InputError("--speed needs a --trace.")
+    traffic = None
+    if trace:
+        from servemark.measure import replays
+
+        traffic = replays.traffic(trace, speed)
+    overview = results.overview(folder, target_rate, core_hour_price, traffic)
     match form:
         case Format.HTML:
             print(results.write_html(folder, overview))
         case Format.TERMINAL:
-            terminal.show(compose(overview), console())
+            terminal.show(results.document(overview), console())
         case Format.MARKDOWN:
-            print(markdown.render(compose(overview)), end="")
+            print(markdown.render(results.document(overview)), end="")
         case Format.CSV:
             print(tabular.as_csv(overview), end="")
         case Format.JSON:

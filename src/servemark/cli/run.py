@@ -1,13 +1,27 @@
 """`run`."""
 
+import contextlib
 import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from servemark.cli.target import Scheduler
+from servemark.cli.target import (
+    Labels,
+    OutputTokens,
+    PredictWith,
+    PromptTokens,
+    Python,
+    Requirements,
+    Scheduler,
+    SharedPrefix,
+    Turns,
+    Variants,
+)
+from servemark.experiment.options import Options
 
 if TYPE_CHECKING:
     from servemark.experiment.plan import Plan
@@ -20,7 +34,14 @@ DryRun = Annotated[bool, Option("--dry-run", help="List the trials and the expec
 TargetRate = Annotated[
     float | None, Option(help="Requests per second to size the recommendation for.")
 ]
-CoreHourPrice = Annotated[float | None, Option(help="For the cost per million requests.")]
+CoreHourPrice = Annotated[
+    float | None, Option(help="For the cost per million requests, or tokens.")
+]
+MODEL_HELP = (
+    "ONNX, joblib (loading it runs code), XGBoost, LightGBM, .pt2, TorchScript, "
+    "GGUF, K-means JSON; a SavedModel, MLflow or text model's folder; hf:OWNER/NAME, "
+    "module:predict, or resnet18."
+)
 
 
 def run(
@@ -28,8 +49,8 @@ def run(
         str | None,
         Argument(
             help=(
-                "A TOML file, or built in: kmeans, protocols, frameworks, caching, scaling. By "
-                "default kmeans, or frameworks for a --model of another kind."
+                "A TOML or GGUF file, or built in: kmeans, protocols, frameworks, caching, "
+                "scaling. By default kmeans, or frameworks for a --model of another kind."
             )
         ),
     ] = None,
@@ -38,19 +59,16 @@ def run(
     dry_run: DryRun = False,
     model: Annotated[
         str | None,
-        Option(
-            metavar="FILE",
-            help=(
-                "ONNX, joblib (loading it runs code), TorchScript, a SavedModel, K-means JSON, "
-                "module:predict, or resnet18."
-            ),
-        ),
+        Option(metavar="FILE", help=MODEL_HELP),
     ] = None,
-    requirements: Annotated[
-        list[str] | None,
-        Option(help="A package or requirements file that the model needs. Repeatable."),
+    predict_with: PredictWith = None,
+    requirements: Requirements = None,
+    python: Python = None,
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="Send these inputs or prompts.")
     ] = None,
-    data: Annotated[Path | None, Option(metavar="FILE", help="Send these inputs.")] = None,
+    variant: Variants = None,
+    labels: Labels = None,
     stack: Annotated[list[str] | None, Option(help="Only this stack. Repeatable.")] = None,
     protocol: Annotated[list[str] | None, Option(help="Only this protocol. Repeatable.")] = None,
     concurrency: Annotated[list[int] | None, Option(help="Requests in flight. Repeatable.")] = None,
@@ -59,6 +77,10 @@ def run(
     ] = None,
     repeat: Annotated[int | None, Option(help="Repetitions of each trial.")] = None,
     batch: Annotated[list[int] | None, Option(help="Rows in each request. Repeatable.")] = None,
+    prompt_tokens: PromptTokens = None,
+    output_tokens: OutputTokens = None,
+    shared_prefix: SharedPrefix = None,
+    turns: Turns = None,
     slo: Annotated[
         str | None,
         Option(
@@ -70,46 +92,40 @@ def run(
     scheduler: Scheduler = None,
 ) -> None:
     """Run an experiment: deploy, verify, load and report."""
-    from servemark.experiment.plan import Options, make_plan
+    options = Options.of(locals())
+    from servemark.experiment.plan import make_plan
 
-    options = Options(
-        quick=quick,
-        model=model,
-        data=data,
-        stacks=stack or (),
-        protocols=protocol or (),
-        concurrency=concurrency or (),
-        duration=duration,
-        repeat=repeat,
-        slo=slo,
-        target_rate=target_rate,
-        core_hour_price=core_hour_price,
-        requirements=requirements or (),
-        batch=batch or (),
-    )
     carry_out(make_plan(experiment, options), out, dry_run, scheduler)
 
 
-def carry_out(plan: "Plan", out: Path | None, dry_run: bool, scheduler: str | None = None) -> None:
-    from servemark import results
-    from servemark.report import plan_view, terminal
-    from servemark.report.compose import compose
-    from servemark.report.console import console
-    from servemark.runner.experiment import run_experiment
+def show_notices(plan: "Plan") -> None:
+    lines = (line for variant in plan.variants for line in variant.model.notice.splitlines())
+    for line in dict.fromkeys(lines):
+        print(line, file=sys.stderr)
 
-    for notice in {payload.model.notice for payload in plan.payloads.values()} - {None}:
-        print(f"note: {notice}", file=sys.stderr)
-    if dry_run:
-        plan_view.show(plan.experiment, plan.skipped, plan.expected_s, console())
-        return
-    out = out or results.new_folder(plan.experiment.name)
+
+@contextlib.contextmanager
+def resumable(out: Path) -> Iterator[None]:
     try:
-        run_experiment(plan, out, scheduler=scheduler)
+        yield
     except KeyboardInterrupt:
         again = f"--out {shlex.quote(str(out))}"
         print(f"\nInterrupted. To resume, run the same command with {again}", file=sys.stderr)
         raise
-    overview = results.overview(out)
-    terminal.show(compose(overview), console())
-    print(f"\nReport: {results.write_html(out, overview)}")
+
+
+def carry_out(plan: "Plan", out: Path | None, dry_run: bool, scheduler: str | None = None) -> None:
+    from servemark import results
+    from servemark.experiment.running import run_experiment
+    from servemark.report import plan_view, terminal
+    from servemark.report.console import console
+
+    show_notices(plan)
+    if dry_run:
+        plan_view.show(plan.experiment, plan.skipped, plan.expected_s, console())
+        return
+    with resumable(out := out or results.new_folder(plan.experiment.name)):
+        overview = run_experiment(plan, out, scheduler=scheduler)
+    terminal.show(results.document(overview), console())
+    print(f"\nReport: {out / 'report.html'}")
     raise Exit(0 if overview.passed else 1)

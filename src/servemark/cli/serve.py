@@ -3,11 +3,18 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
+
+from servemark.cli.target import Labels, PredictWith, Python, Requirements
+from servemark.core.errors import InputError
+from servemark.experiment.options import ModelOptions
 
 
 def serve(
-    stack: Annotated[str, Option(help="See servemark stacks.")],
+    file: Annotated[str | None, Argument(metavar="[MODEL]", help="The same as --model.")] = None,
+    stack: Annotated[
+        str | None, Option(help="See servemark stacks. For a GGUF file, llamacpp.")
+    ] = None,
     runtime: Annotated[
         str | None, Option(help="By default, the first that fits the model.")
     ] = None,
@@ -17,16 +24,27 @@ def serve(
     data: Annotated[
         Path | None, Option(metavar="FILE", help="Sample inputs, for a model with no signature.")
     ] = None,
-    requirements: Annotated[
-        list[str] | None, Option(help="A package that the model needs, or a file of them.")
-    ] = None,
+    variant: Annotated[
+        str, Option(metavar="V", help="original, onnx, onnx-int8, or your own as NAME=FILE.")
+    ] = "original",
+    labels: Labels = None,
+    predict_with: PredictWith = None,
+    requirements: Requirements = None,
+    python: Python = None,
     host: str = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 5001,
     protocol: Annotated[str | None, Option(help="The protocol that gets --port.")] = None,
     workers: Annotated[
-        int | None, Option(help="Copies of the model that serve at once. By default, one a core.")
+        int | None,
+        Option(help="Copies of the model, by default one a core. In llama.cpp, slots: 4."),
     ] = None,
-    threads: Annotated[int, Option(help="Compute threads of each worker.")] = 1,
+    threads: Annotated[
+        int | None,
+        Option(help="Compute threads of each worker. [default: 1; llama.cpp, one a core]"),
+    ] = None,
+    context: Annotated[
+        int | None, Option(help="Tokens in each of llama.cpp's slots. [default: 4096]")
+    ] = None,
     cores: Annotated[int | None, Option(help="Pin the server to this many cores.")] = None,
     max_batch: Annotated[
         int, Option(help="Join up to this many waiting requests. 0 is no dynamic batching.")
@@ -36,22 +54,27 @@ def serve(
     cache: Annotated[bool, Option("--cache", help="Turn on the server's response cache.")] = False,
 ) -> None:
     """Start one stack and keep it running. Ctrl-C or SIGTERM stops it gracefully."""
-    from servemark.experiment import deployments
-    from servemark.models import open_model
-    from servemark.runner import foreground
+    from servemark.catalog.models import gguf
+    from servemark.experiment import deployments, foreground, variants
 
-    opened = open_model(model, data, requirements or ())
+    model = file or model
+    if not (stack or gguf.is_gguf(model)):
+        raise InputError("say which --stack is to serve it. `servemark stacks` lists them.")
+    opened = variants.to_serve(ModelOptions.of(locals()).open(), data, variant, labels)
     options = {
-        "stack": stack,
+        "stack": stack or "llamacpp",
+        "context": context,
         "runtime": runtime,
         "protocol": protocol,
         "workers": workers,
         "threads": threads,
-        "cores": 1 if cores is None else cores,
+        "cores": cores,
         "max_batch": max_batch,
         "batch_wait": batch_wait,
         "device": device,
         "cache": cache,
     }
-    deployment, protocols = deployments.single(options, opened)
+    deployment, protocols = deployments.single(
+        {key: it for key, it in options.items() if it is not None}, opened
+    )
     foreground.serve(deployment, opened, protocols, (host, port), pinned=cores is not None)
