@@ -22,8 +22,9 @@ jobs:
           python-version: "3.11"
       - uses: PyO3/maturin-action@v1
         with:
-          args: --release --out dist
+          args: --release --features vendored --out dist
           manylinux: "2_28"
+          before-script-linux: dnf install -y perl-core
       - run: scripts/check-package.sh dist/*.whl
       - uses: actions/upload-artifact@v6
         with:

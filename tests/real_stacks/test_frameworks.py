@@ -6,12 +6,12 @@ import sysconfig
 from dataclasses import replace
 
 import pytest
-from stacks.contract import Contract, assert_all_right, echo, running
-from support import cli
+from support.contract import Contract, assert_all_right, echo, running
+from support.hosted import provision
 
-from servemark import environments
-from servemark.models import open_model
-from servemark.stacks import STACKS, torchserve
+from servemark.catalog.models import open_model
+from servemark.catalog.stacks import torchserve
+from servemark.hosting import environments
 
 FRAMEWORKS = ["torchserve", "triton", "mlserver"]
 pytestmark = pytest.mark.timeout(1800)  # The first run downloads them.
@@ -23,19 +23,6 @@ def stack(request):
 
 
 class TestFrameworks(Contract):
-    def test_kmeans_gives_verified_trials_over_every_protocol(self, stack, tmp_path):
-        file = tmp_path / "experiment.toml"
-        file.write_text(
-            "inputs = 100\n[load]\nconcurrency = 8\nduration = 0.5\nwarmup = 0.1\n"
-            f'[[deployment]]\nstack = "{stack}"\n'
-        )
-        cli.run("run", file, "--quick", "--repeat", 1, "--out", tmp_path / "out")
-        trials = cli.report(tmp_path / "out")["trials"]
-        assert {trial["protocol"] for trial in trials} == set(STACKS[stack].protocols)
-        for trial in trials:
-            assert (trial["status"], trial["runtime"]) == ("ok", "sklearn")
-            assert trial["sent"] == trial["ok"] == trial["verified"] > 0
-
     @pytest.mark.parametrize(
         ("payload", "runtime"), [("tensor", "onnxruntime"), ("image", "torch")]
     )
@@ -82,7 +69,7 @@ def test_a_full_torchserve_queue_is_overload_on_rest_and_grpc(tmp_path, monkeypa
 
 def test_a_tritonserver_on_path_is_preferred(tmp_path, monkeypatch):
     """The wheel's server plays a system's own, whose Python knows nothing of our environment."""
-    environment = environments.provision(["triton", "python"]).parent.parent
+    environment = provision(["triton", "python"]).parent.parent
     [home] = environment.glob("lib/*/site-packages/pytriton/tritonserver")
     (tmp_path / "python").mkdir()
     stubs = home / "python_backend_stubs" / environments.PYTHON

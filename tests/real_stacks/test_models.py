@@ -1,33 +1,32 @@
 """The exports and users' files that take PyTorch, TensorFlow or a download."""
 
 import io
-import json
-from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 import pytest
-from models.hosted import config_of
 from PIL import Image
 from sklearn.datasets import load_sample_images
+from support.hosted import provision
 
-from servemark import environments, servers
-from servemark.core.errors import ServemarkError
+from servemark.catalog.models import local, open_model, resnet
+from servemark.catalog.packing import PACKAGE
+from servemark.catalog.recipe import Site, with_handler
+from servemark.catalog.runtimes import RUNTIMES
 from servemark.data import read_dataset
-from servemark.models import local, open_model, resnet
-from servemark.stacks.recipe import ARTIFACT_FORMATS
+from servemark.hosting.bundle import PYTHON, Bundle, start
+from servemark.records.planned import Deployment
 
 pytestmark = pytest.mark.timeout(1800)
 
 
 def ask(model, runtime, folder, inputs):
-    artifact = model.exports[ARTIFACT_FORMATS[runtime]](folder)
+    artifact = model.exports[RUNTIMES[runtime].format](folder)
     subject = local.Subject(model.name, runtime, artifact, model.requirements, model.options)
     return subject.answer(model.signature, inputs)
 
 
 def run(parts, extra, code, *arguments):
-    local.execute(environments.provision(parts, extra), "-c", f"import sys\n{code}", *arguments)
+    local.execute(provision(parts, extra), "-c", f"import sys\n{code}", *arguments)
 
 
 def shown(signature):
@@ -97,13 +96,16 @@ def test_resnet_answers_alike_in_every_runtime(runtime, payload, photos, tmp_pat
 
 
 def test_torch_does_not_fall_back_to_the_cpu(tmp_path, monkeypatch):
-    config = config_of(open_model("kmeans"), "torch", tmp_path, device="cuda")
-    (tmp_path / "server.json").write_text(json.dumps(asdict(config)))
-    (tmp_path / "servemark_servers").symlink_to(Path(servers.__file__).parent)
+    model, runtime = open_model("kmeans"), RUNTIMES["torch"]
+    site = Site(
+        Deployment("it", "", "torch", device="cuda"), model, model.exports["torch"](tmp_path)
+    )
+    timer = (PYTHON, "-m", f"{PACKAGE}.guest.inprocess", "inputs", "result")
+    with_handler(site, Bundle(timer)).write(tmp_path / "bundle")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    env = {"PYTHONPATH": str(tmp_path), "SERVEMARK_SERVER_CONFIG": f"{tmp_path}/server.json"}
-    with pytest.raises(ServemarkError, match="PyTorch finds no GPU"):
-        local.execute(local.python_for("torch"), "-m", "servemark_servers.inprocess", env=env)
+    with start(tmp_path / "bundle", runtime.python(), {}, tmp_path / "log") as process:
+        assert process.guardian.wait() == 1
+    assert "PyTorch finds no GPU" in process.log_tail()
 
 
 def test_a_users_torchscript_takes_its_signature_from_the_data(tmp_path):

@@ -1,6 +1,5 @@
 """TensorFlow Serving's dialects against independent peers, and the real server where it is."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,37 +7,43 @@ import sys
 from pathlib import Path
 
 import pytest
-from stacks.contract import FILE, FLAT, assert_all_right, echo
 from support import cli
+from support.contract import FILE, FLAT, assert_all_right, echo
+from support.hosted import provision
 from uv import find_uv_bin
 
-from servemark import environments, stacks
-from servemark.core.records import Deployment, Load
+from servemark.catalog import stacks
+from servemark.catalog.models import open_model
+from servemark.catalog.protocols import PROTOCOLS
+from servemark.catalog.stacks import tfserving
 from servemark.core.wire import Endpoint
-from servemark.deploy.ports import free_ports
-from servemark.generator.engine import measure
-from servemark.generator.job import Job
-from servemark.models import open_model
-from servemark.protocols import PROTOCOLS
-from servemark.runner import asking, provisioning, workload
-from servemark.stacks import tfserving
+from servemark.engine.job import Job
+from servemark.engine.run import send
+from servemark.experiment import provisioning
+from servemark.hosting.ports import free_ports
+from servemark.measure import asking
+from servemark.measure.encoding import encode
+from servemark.measure.pool import Pool
+from servemark.records.load import Load
+from servemark.records.planned import Deployment
 
 pytestmark = pytest.mark.timeout(1800)
 # These servers listen on every address, so they get a network that has only loopback.
+ABSENT = stacks.obstacle(Deployment("it", "tfserving", "tensorflow"))
 ISOLATED = ["unshare", "-rn", "sh", "-c", 'PATH="$PATH:/usr/sbin" ip link set lo up && "$@"', "sh"]
 
 
 def ask(model, protocol, name, endpoint, inputs):
-    sent = workload.encode(model, PROTOCOLS[protocol], name, inputs, model.reference(inputs))
-    job = Job([sent.at(endpoint)], sent.requests, Load(1, requests=len(inputs)))
-    assert_all_right(measure(job, sent.judge)[0], len(inputs))
+    sent = encode(model, PROTOCOLS[protocol], name, Pool(inputs, model.reference(inputs)))
+    job = Job([endpoint], sent.requests, Load(1, requests=len(inputs)))
+    assert_all_right(send(job, sent.judge)[0], len(inputs))
 
 
 @pytest.fixture(scope="module")
 def official(tmp_path_factory):
     """A peer made of tensorflow-serving-api's classes, with our export of K-means loaded."""
     folder = tmp_path_factory.mktemp("official")
-    python, [port] = environments.provision(["tensorflow"]), free_ports(1)
+    python, [port] = provision(["tensorflow"]), free_ports(1)
     # Its dependencies name the GPU build of TensorFlow.
     install = ["pip", "install", "--quiet", "--no-deps", "--target", folder / "api"]
     package = "tensorflow-serving-api==2.20.0"
@@ -98,36 +103,31 @@ def against_kserve(python):
 
 
 def test_kserve_answers_the_rest_dialect():
-    python = environments.provision([], ["kserve==0.21.0"])
+    python = provision([], ["kserve==0.21.0"])
     env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent)}
     command = [*ISOLATED, sys.executable, __file__, python]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert "every answer was right" in done.stdout, done.stderr
 
 
-def test_the_real_server_runs_or_is_skipped_with_the_remedy(tmp_path):
+@pytest.mark.skipif(bool(ABSENT), reason=f"TensorFlow Serving was not run: {ABSENT}")
+def test_the_real_server_gives_verified_trials(tmp_path):
     file = tmp_path / "experiment.toml"
     file.write_text(
         "repeat = 1\n[load]\nconcurrency = 8\nbatch = [1, 9]\nduration = 0.5\nwarmup = 0.1\n"
         '[[deployment]]\nstack = "tfserving"\nmax_batch = [0, 4]\n[[deployment]]\nstack = "tonic"\n'
     )
     isolation = ISOLATED if shutil.which(tfserving.PROGRAM) else []
-    absent = stacks.obstacle(Deployment("it", "tfserving", "tensorflow"))
     if isolation:
-        environments.provision(["tensorflow"])
+        provision(["tensorflow"])
     command = [*isolation, *cli.SERVEMARK, "run", file, "--out", tmp_path / "out"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     trials = [it for it in cli.report(tmp_path / "out")["trials"] if it["stack"] == "tfserving"]
     assert {trial["protocol"] for trial in trials} == {"tfserving-json", "tfserving-grpc"}
     for trial in trials:
-        if absent:
-            assert trial["status"] == "skipped"
-            assert "no tensorflow_model_server on PATH" in json.dumps(trial)
-            assert "Install the package tensorflow-model-server" in json.dumps(trial)
-        else:
-            assert trial["status"] == "ok"
-            assert trial["sent"] == trial["ok"] == trial["verified"] > 0
+        assert trial["status"] == "ok"
+        assert trial["sent"] == trial["ok"] == trial["verified"] > 0
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
-"""Our two light stacks answer NVIDIA's own client."""
+"""Our own stacks answer NVIDIA's own client."""
 
 import subprocess
 
 import pytest
-from stacks.contract import FILE, echo, running
+from support import graphs
+from support.contract import FILE, echo, running
 
-from servemark import environments
+from servemark.hosting import environments
 
 CLIENT = """
 import importlib, sys
@@ -59,3 +60,13 @@ def test_tritonclient_is_answered(stack, kind, status, tmp_path):
         done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert f"{status} the model takes inputs" in done.stdout
+
+
+@pytest.mark.parametrize(("kind", "status"), [("grpc", "INVALID_ARGUMENT"), ("http", "400")])
+def test_tritonclient_is_answered_by_the_native_server(kind, status, tmp_path):
+    python = environments.provision([], ["tritonclient[grpc,http]==2.75.0"])
+    with graphs.running("tonic", graphs.echo(), tmp_path) as server:
+        command = [python, "-c", CLIENT, kind, server.hosted.endpoints[kind][0].address]
+        done = subprocess.run([*command, "my-model.v2"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert f"{status} the input int8 is missing" in done.stdout
