@@ -9,17 +9,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import peer, tools
+from benchmarks import peer, streams, tools
 from benchmarks.tools import Result, Task
 from servemark.analysis.intervals import estimate
-from servemark.core.records import Deployment
+from servemark.catalog.models import open_model
+from servemark.catalog.protocols import PROTOCOLS
 from servemark.core.units import figure
-from servemark.deploy import cores
-from servemark.models import open_model
-from servemark.protocols import PROTOCOLS
+from servemark.experiment import deploying, provisioning
+from servemark.experiment.starting import server_of
+from servemark.hosting import cores
+from servemark.measure import verify
+from servemark.measure.encoding import encode
+from servemark.measure.pool import Pool
+from servemark.records.planned import Deployment
 from servemark.report import markdown
 from servemark.report.document import Table, bounds, centre
-from servemark.runner import hosting, provisioning, verify, workload
 
 Tools = Mapping[str, Callable[[], Result]]
 
@@ -121,17 +125,15 @@ def agreement(bench: Bench) -> Table:
     model = open_model("kmeans")
     rows: list[list[str]] = []
     inputs = [model.sample(1, 0)]
-    probe = workload.encode(
-        model, PROTOCOLS["clustering-grpc"], "", inputs, model.reference(inputs)
-    )
+    probe = encode(model, PROTOCOLS["clustering-grpc"], "", Pool(inputs, model.reference(inputs)))
     for stack, runtime in (("grpcio", "sklearn"), ("grpcio", "linfa"), ("tonic", "linfa")):
         deployment = Deployment(f"{runtime} + {stack}", stack, runtime)
         with tempfile.TemporaryDirectory() as folder:
             artifacts, log = provisioning.Artifacts(model, Path(folder)), Path(folder, "log")
-            with hosting.host(
+            with deploying.host(
                 deployment, artifacts, ["clustering-grpc"], log, cores.place(1).server
             ) as hosted:
-                verify.await_ready(hosted, probe)
+                verify.await_ready(server_of(hosted), probe)
                 task = replace(bench.grpc, port=hosted.endpoints["grpc"][0].port, connections=4)
                 runs: Tools = {
                     **_each(task, "h2load", "ghz"),
@@ -141,10 +143,17 @@ def agreement(bench: Bench) -> Table:
     return Table("Requests per second that each tool reports", _COLUMNS, rows)
 
 
+def llm(bench: Bench) -> Table:
+    return streams.beside_peers(bench.rounds)
+
+
+def thousand(_: Bench) -> Table:
+    return streams.thousand()
+
+
 def main() -> None:
-    parts = {
-        part.__name__: part for part in (rest, grpc, latency, payloads, pacing, memory, agreement)
-    }
+    every = (rest, grpc, latency, payloads, pacing, memory, agreement, llm, thousand)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--seconds", type=int, default=10)

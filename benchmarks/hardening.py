@@ -13,9 +13,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks import peer
-from servemark import results, store
+from servemark import results
 from servemark.core.errors import InputError
-from servemark.core.records import Trial
+from servemark.records import store
+from servemark.records.measured import Trial
 
 SERVEMARK = (sys.executable, "-m", "servemark")
 EXPERIMENT = """

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from servemark.core.launch import Launch
-from servemark.deploy import cores, ports, supervisor
+from servemark.hosting import cores, ports, supervisor
 
 JSON_REQUEST, JSON_REPLY = b'{"features": [12.5, -40.25]}', b'{"cluster_index": 7}'
 PROTO_REQUEST, PROTO_REPLY = (
@@ -46,8 +45,10 @@ class Peer:
 def nginx(folder: Path) -> Iterator[Peer]:
     peer = Peer(*ports.free_ports(2))
     config = _CONFIG % (peer.rest_port, JSON_REPLY, peer.grpc_port, framed(PROTO_REPLY))
-    launch = Launch(("nginx", "-p", str(folder), "-c", "nginx.conf"), files={"nginx.conf": config})
-    with supervisor.supervise(launch, folder, folder / "log", cores.place(1).server) as process:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "nginx.conf").write_bytes(config)
+    command = ("nginx", "-p", str(folder), "-c", "nginx.conf")
+    with supervisor.supervise(command, folder, folder / "log", cores.place(1).server) as process:
         while True:
             if process.ended():
                 raise SystemExit(f"nginx {process.ended()}:\n{process.log_tail()}")

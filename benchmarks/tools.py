@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import peer
-from servemark import environments
-from servemark.core import protos
-from servemark.deploy import cores
+from servemark.catalog.protocols import protos
+from servemark.hosting import cores, environments
 
 METHOD = "ml.ClusteringService/Predict"
 LOCUST = "locust==2.48.0"
@@ -153,7 +152,7 @@ def h2load(task: Task) -> Result:
 
 
 def ghz(task: Task) -> Result:
-    # Binary data is ghz's cheapest path: JSON goes through its template engine on every call.
+    # Its cheapest path: with JSON, or with templates left on, every call sets up their engine.
     argv: list[object] = [
         "ghz",
         "--insecure",
@@ -163,6 +162,7 @@ def ghz(task: Task) -> Result:
         METHOD,
     ]
     argv += ["-B", "body", "-c", task.concurrency, "--connections", task.connections, "--cpus", 1]
+    argv += ["--disable-template-functions", "--disable-template-data"]
     argv += ["-z", f"{task.seconds}s", "--duration-stop", "wait", f"127.0.0.1:{task.port}"]
     text, cpu_s, peak, _ = _run(
         argv, {"body": bytes([len(peer.PROTO_REQUEST)]) + peer.PROTO_REQUEST}
