@@ -1,25 +1,24 @@
-"""Runs the manual's commands, experiment files and Python examples, shortened, on real servers."""
+"""Runs the manual's commands and Python examples, shortened, and reads its experiment files.
+
+Experiments that need a download are left to `real_stacks/test_experiments.py`.
+"""
 
 import re
-import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from skl2onnx import to_onnx
-from sklearn.linear_model import LinearRegression
-from support import cli, cluster, http_server
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from support import cli, cluster, http_server, manual
 
 from servemark.analysis.flags import ADVICE
-from servemark.core import protos
+from servemark.catalog.protocols import protos
 from servemark.experiment.reader import read_spec
-
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +45,8 @@ def folder(tmp_path):
     for name in ("customers.csv", "shops.csv"):
         pd.DataFrame(rows, columns=["x", "y"]).to_csv(tmp_path / name, index=False)
     model = to_onnx(LinearRegression().fit(rows, rows[:, 0]), rows[:1]).SerializeToString()
-    for name in ("model.onnx", "churn.onnx"):
-        (tmp_path / name).write_bytes(model)
+    (tmp_path / "model.onnx").write_bytes(model)
+    joblib.dump(LogisticRegression().fit(rows, rows[:, 0] > 0), tmp_path / "churn.joblib")
     (tmp_path / "request.json").write_text("[1]")
     (tmp_path / "reply.json").write_text('{"ok": true}')
     shutil.copy(protos.OWN / "clustering.proto", tmp_path)
@@ -64,20 +63,31 @@ def run_command(words, folder):
             with cli.serving(*options, "--port", 0) as (server, _):
                 assert server.poll() is None
             return
-        case ["run", "experiment.toml", *_]:
-            if not (folder / "experiment.toml").exists():
+        case ["run", *_] if manual.needs_download(words):
+            return
+        case ["run", *_] if "--dry-run" not in words:
+            if "experiment.toml" in words and not (folder / "experiment.toml").exists():
                 cli.run("init", cwd=folder)
-            words += ["--duration", "200ms", "--repeat", 1, "--concurrency", 4]
-        case ["run", *_] | ["kmeans", "bench", *_]:
-            words += ["--dry-run"]
+            manual.run_shortened(words, folder)
+            return
+        case ["tune", *_]:
+            words = ["p50<200ms" if word == "p99<50ms" else word for word in words]
+            words += ["--budget", "1s"]
+        case ["kmeans", "bench", *_]:
+            cli.run(*words, "--dry-run", cwd=folder)
+            words += ["--no-growth", "--repeat", 1, "--dtype", "float64", "--stop", "iterations"]
+            words += ["--implementation", "linfa"] * ("--implementation" not in words)
+            words += ["--samples", 500, "--features", 2, "-k", 3] * ("--data" not in words)
+            # Those that only the extra `peers` installs.
+            words = [{"faiss": "linfa", "intelex": "linfa"}.get(word, word) for word in words]
         case ["capacity", *_]:
             words += ["--duration", "200ms", "--warmup", 0]
-        case ["load" | "ghz", *_] if not {"--requests", "-n"} & set(words):
+        case ["load" | "ghz", *_] if not {"--requests", "-n", "--stage"} & set(words):
             words += ["--duration", "300ms"]
     assert cli.run(*words, cwd=folder).returncode == 0
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 def test_the_pages_examples_and_links_work(page, addresses, folder):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
@@ -91,17 +101,17 @@ def test_the_pages_examples_and_links_work(page, addresses, folder):
     assert "@@" not in text
     for written, real in addresses.items():
         text = text.replace(written, real)
-    for language, block in re.findall(r"(?ms)^```(sh|toml|python)\n(.*?)^```", text):
-        if language == "toml":
+    for language, block in manual.blocks(text):
+        if block.startswith("[project."):
+            assert block in (manual.ROOT / "tests/catalog/stacks/plugin/pyproject.toml").read_text()
+        elif language == "toml":
             (folder / "example.toml").write_text(block)
             read_spec(str(folder / "example.toml"), False, {})
         elif language == "python":
             given = "import numpy; X = numpy.random.default_rng(0).normal(size=(100, 2))\n"
             subprocess.run([sys.executable, "-c", given + block], cwd=folder, check=True)
         else:
-            for program, *words in (
-                shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()
-            ):
+            for program, *words in manual.commands(block):
                 if program == "servemark":
                     run_command(words, folder)
                 else:
@@ -110,5 +120,5 @@ def test_the_pages_examples_and_links_work(page, addresses, folder):
 
 
 def test_every_flag_is_explained():
-    method = (ROOT / "docs/method.md").read_text()
+    method = (manual.ROOT / "docs/method.md").read_text()
     assert [flag for flag in ADVICE if f"| `{flag}` |" not in method] == []
