@@ -1,12 +1,13 @@
 """The events of a stream, timed as they are read."""
 
 import asyncio
+import itertools
 import json
 import time
 
 import grpc
 import pytest
-from support import cli, grpc_server, http_server
+from support import cli, grpc_server, http_server, llm_server
 
 import servemark
 
@@ -148,3 +149,36 @@ def test_tpot_divides_a_time_by_the_tokens_that_came_in_it(texts, usage, gaps, t
         right,
         4 * usage["completion_tokens"],
     )
+
+
+STAGES = ["10:400ms", "0:200ms", "20:400ms"]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_each_stage_has_the_times_of_the_streams_that_were_due_in_it(threads, tmp_path):
+    arrivals = itertools.count()
+
+    def slower_from_the_fifth(request, writer):
+        slow = next(arrivals) > 4  # One more is sent beforehand, as a check.
+        return chunked(0.9 * slow, TOKEN, 0.01 + 0.6 * slow, TOKEN)(request, writer)
+
+    given = {"stage": STAGES, "arrivals": "constant", "threads": threads, "out": tmp_path}
+    found = load(slower_from_the_fifth, requests=None, **given)
+    assert [it["ok"] for it in found["stages"]] == [4, 0, 8]
+    quick, pause, slow = (it["stream"] for it in found["stages"])
+    for name, least_ms in {"ttft_ms": 900, "tpot_ms": 500, "gap_ms": 500, "stall_ms": 500}.items():
+        assert quick[name]["max"] < least_ms <= slow[name]["min"]
+        assert (quick[name]["min"], slow[name]["max"]) == (
+            found["stream"][name]["min"],
+            found["stream"][name]["max"],
+        )
+        assert pause[name]["p50"] is None
+    assert cli.report(tmp_path)["trials"][0]["stages"] == found["stages"]
+    assert "Streams by stage" in cli.run("report", tmp_path, "--format", "markdown").stdout
+
+
+def test_replies_that_come_whole_give_a_stage_no_stream_times():
+    with llm_server.serve() as server:
+        found = servemark.load(server.url, protocol="openai-chat", stream=False, stage=STAGES)
+    assert found["ok"]
+    assert [it["stream"] for it in found["stages"]] == [None] * 3

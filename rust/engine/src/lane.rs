@@ -260,9 +260,8 @@ impl<'p> Lane<'p> {
         let (Some(rules), mut enough) = (&self.plan.stream, Vec::new()) else { return Vec::new() };
         for (id, at) in self.pool.inbox.events.drain(..) {
             let call = &mut self.calls[id];
-            let gap = call.timing.note(at, &self.plan.limits).filter(|_| call.measured);
-            if let (Some(gap), Some(figures)) = (gap, &mut self.recorder.stream) {
-                figures.gap.record(gap);
+            if let Some(gap) = call.timing.note(at, &self.plan.limits).filter(|_| call.measured) {
+                self.recorder.gap(call.start, gap);
             }
             if at < call.deadline {
                 call.deadline = call.last_deadline.min(at + rules.silence_ns);

@@ -51,7 +51,7 @@ pub struct Scores {
 }
 
 /// `time` is on the run's clock, and not before the window.
-fn stage_at(plan: &Plan, time: u64) -> Option<usize> {
+pub fn stage_at(plan: &Plan, time: u64) -> Option<usize> {
     let stage = plan.stage_ends_ns.partition_point(|&end| plan.warmup_ns + end <= time);
     (stage < plan.stage_ends_ns.len()).then_some(stage)
 }

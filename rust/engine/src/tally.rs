@@ -10,7 +10,7 @@ use crate::histogram::{Histogram, Packed};
 use crate::packing::Coding;
 use crate::plan::{Metric, Plan, Share};
 use crate::replies::{Replies, Seen, Sighting};
-use crate::scores::{Ending, Scores};
+use crate::scores::{Ending, Scores, stage_at};
 use crate::session::Answer;
 use crate::timing::{Figures, Timing};
 use crate::trace::Trace;
@@ -64,6 +64,7 @@ pub struct Tally {
     latency_of_failures: Option<Packed>,
     pub scores: Scores,
     stream: Option<Figures<Packed>>,
+    stream_by_stage: Vec<Figures<Packed>>,
     lag: Option<Packed>,
     trace: Trace,
     /// The least latency of a reply, the warm-up's included.
@@ -126,7 +127,8 @@ pub struct Recorder<'p> {
     latency: Vec<Histogram>,
     by_stage: Vec<Histogram>,
     of_failures: Histogram,
-    pub stream: Option<Figures<Histogram>>,
+    stream: Option<Figures<Histogram>>,
+    stream_by_stage: Vec<Figures<Histogram>>,
     transcripts: Reservoir,
     second: (u64, u64, Histogram),
     max_samples: usize,
@@ -150,6 +152,9 @@ impl<'p> Recorder<'p> {
             by_stage: plan.stage_ends_ns.iter().map(|_| Histogram::new(3)).collect(),
             of_failures: Histogram::new(3),
             stream: plan.stream.map(|_| Figures::new()),
+            stream_by_stage: (plan.stage_ends_ns.iter())
+                .filter_map(|_| plan.stream.map(|_| Figures::new()))
+                .collect(),
             transcripts: Reservoir {
                 room: share.transcripts,
                 offered: 0,
@@ -165,6 +170,16 @@ impl<'p> Recorder<'p> {
     /// A request of the window that found no room.
     pub fn unsent(&mut self, request: usize, due: u64) {
         self.tally.scores.add(self.plan, request, due, Ending::Unsent);
+    }
+
+    /// Between two events of a measured call that was due at `start`.
+    pub fn gap(&mut self, start: u64, gap: u64) {
+        self.streams(stage_at(self.plan, start)).for_each(|figures| figures.gap.record(gap));
+    }
+
+    /// The whole load's figures and the stage's, if streams are timed.
+    fn streams(&mut self, stage: Option<usize>) -> impl Iterator<Item = &mut Figures<Histogram>> {
+        self.stream.iter_mut().chain(stage.and_then(|stage| self.stream_by_stage.get_mut(stage)))
     }
 
     pub fn record(
@@ -222,7 +237,7 @@ impl<'p> Recorder<'p> {
             stage = self.tally.scores.add(plan, order.request, start, Ending::Replied { late });
             self.latency[plan.requests[order.request].group].record(latency);
             stage.into_iter().for_each(|stage| self.by_stage[stage].record(latency));
-            self.stream.iter_mut().for_each(|figures| figures.record(timing, start, &usage));
+            self.streams(stage).for_each(|figures| figures.record(timing, start, &usage));
             self.transcripts.offer(order, &answer);
         }
         let sighting = Sighting { measured, in_window, good: late == 0, stage };
@@ -252,6 +267,7 @@ impl<'p> Recorder<'p> {
         self.tally.latency_by_stage = self.by_stage.iter_mut().map(Histogram::take).collect();
         self.tally.latency_of_failures = Some(self.of_failures.take());
         self.tally.stream = self.stream.as_mut().map(Figures::take);
+        self.tally.stream_by_stage = self.stream_by_stage.iter_mut().map(Figures::take).collect();
         for (order, coding, reply) in self.transcripts.kept {
             let request = &self.plan.requests[order.request];
             let pieces = request.script.as_ref().and_then(|script| script.messages.first());

@@ -39,14 +39,18 @@ def of_trial(trial: Trial) -> dict[str, Any]:
     return asked | ({"answers": asdict(trial.agreement)} if trial.agreement else {})
 
 
+def times_ms(stream: Streams) -> dict[str, dict[str, float | None]]:
+    names = ("ttft", "tpot", "gap", "stall")
+    return {f"{name}_ms": latency_ms(getattr(stream, name)) for name in names}
+
+
 def summary(seen: Measurement) -> dict[str, Any] | None:
     if not (stream := seen.stream):
         return None
-    times = ("ttft", "tpot", "gap", "stall")
     told = {"prefill_ms": stream.prefill, "decode_ms": stream.decode}
     counts = ("output_tokens", "prompt_tokens", "cached_tokens")
     return {
-        **{f"{name}_ms": latency_ms(getattr(stream, name)) for name in times},
+        **times_ms(stream),
         "output_tokens": stream.output_tokens.total_ns,
         "output_tokens_per_s": tokens_per_s(seen) or 0.0,
         "tokens_per_s_per_user": {f"p{it}": per_user(stream, it) for it in (50, 90, 99)},

@@ -7,6 +7,7 @@ from itertools import accumulate, chain, pairwise, repeat
 from typing import NamedTuple
 
 from servemark.analysis.latency import latency_ms
+from servemark.analysis.streams import times_ms
 from servemark.records import histogram, scores
 from servemark.records.load import Load, Stage
 from servemark.records.measurement import Measurement
@@ -37,6 +38,7 @@ class StageResult:
     latency_ms: dict[str, float | None]
     goodput_rps: float | None
     met: bool | None
+    stream: dict[str, dict[str, float | None]] | None
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,7 @@ def stages(seen: Measurement, load: Load) -> list[StageResult]:
                 latency_ms(it.latency),
                 score.good / seconds if goal else None,
                 bool(met) if goal and score.due else None,
+                times_ms(it.stream) if it.stream else None,
             )
         )
     return found

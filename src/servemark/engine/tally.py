@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 from servemark.engine import failures
@@ -239,9 +240,11 @@ def _scores(job: Job, tally: Raw, ruling: Ruling | None) -> dict[str, Any]:
             for n, it in enumerate(groups)
         ]
     latencies = (Histogram(**packed) for packed in tally["latency_by_stage"])
+    finished = tally["scores"]["finished_by_stage"]
+    streams = chain(map(_streams, tally["stream_by_stage"]), repeat(None))
     return {
         "scores": tuple(groups),
-        "stages": tuple(map(Stretch, stages, latencies, tally["scores"]["finished_by_stage"])),
+        "stages": tuple(map(Stretch, stages, latencies, finished, streams)),
         "arrivals": tuple(seconds) if job.load.shaped or job.load.objective else (),
     }
 

@@ -12,7 +12,13 @@ from servemark.measure.server import Server
 from servemark.measure.workload import Workload
 from servemark.records.load import Load
 from servemark.records.measured import Trial
+from servemark.records.measurement import Measurement
 from servemark.records.streams import Transcript, untimed
+
+
+def _untimed(part: Measurement) -> Measurement:
+    stages = tuple(replace(stage, stream=None) for stage in part.stages)
+    return replace(part, stream=untimed(part.stream), stages=stages)
 
 
 class Sender:
@@ -52,7 +58,7 @@ class Sender:
         self.transcripts = [it for part in parts for it in part.transcripts]
         parts = tuple(replace(part, transcripts=()) for part in parts)
         if workload.whole:
-            parts = tuple(replace(part, stream=untimed(part.stream)) for part in parts)
+            parts = tuple(map(_untimed, parts))
         # A Dask worker's machine is not this one.
         lost = None if any(part.worker for part in parts) else gauge.read()
         trial = replace(

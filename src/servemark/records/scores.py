@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from servemark.records import histogram
+from servemark.records import histogram, streams
 from servemark.records.histogram import Histogram
+from servemark.records.streams import Streams
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Stretch:
     latency: Histogram = Histogram()  # noqa: RUF009 - frozen, so sharing it is safe
     finished: int = 0
     """Replies that came during it, whenever they were due."""
+    stream: Streams | None = None
 
 
 def total(scores: Iterable[Score]) -> Score:
@@ -66,6 +68,7 @@ def merge_stages(lists: Iterable[tuple[Stretch, ...]]) -> tuple[Stretch, ...]:
             total(it.score for it in same),
             histogram.merge(it.latency for it in same),
             sum(it.finished for it in same),
+            streams.merge(it.stream for it in same),
         )
         for same in zip_longest(*lists, fillvalue=Stretch())
     )

@@ -49,6 +49,7 @@ def show(trial: Trial, to: Console) -> None:
         ]
         show_table(to, Table.of("Histogram", bins))
     show_table(to, by_stage(seen, load))
+    show_table(to, stream_view.by_stage(seen, load))
     show_table(to, by_route(seen))
     show_shares(parts, load, to)
     show_table(to, stream_view.divergences(trial.agreement))

@@ -1,8 +1,9 @@
 """What `servemark load` shows of streams."""
 
-from servemark.analysis import streams
+from servemark.analysis import streams, timeline
 from servemark.analysis.latency import latency_ms
 from servemark.core.units import figure
+from servemark.records.load import Load
 from servemark.records.measurement import Measurement
 from servemark.records.streams import Agreement
 from servemark.report.document import Row, Table
@@ -66,3 +67,19 @@ def times(seen: Measurement) -> Table:
             found = latency_ms(histogram)
             rows.append({" ": name, **{f">{key}": found[key] for key in _COLUMNS}})
     return Table.of("Stream, ms", rows)
+
+
+def by_stage(seen: Measurement, load: Load, of: str = "") -> Table:
+    rows: list[Row] = [
+        {
+            "Stage": f"{it.stage}: {it.label}",
+            **{
+                f">{_TIMES[name]} {key}": it.stream[f"{name}_ms"][key]
+                for name in ("ttft", "tpot")
+                for key in ("p50", "p99")
+            },
+        }
+        for it in timeline.stages(seen, load)
+        if it.stream
+    ]
+    return Table.of(f"Streams by stage{of}, ms", rows, brief=True)

@@ -8,7 +8,7 @@ from servemark.analysis.overview import Overview
 from servemark.analysis.timeline import Moment
 from servemark.core.units import figure
 from servemark.records.objective import Objective
-from servemark.report import load_view
+from servemark.report import load_view, stream_view
 from servemark.report.charts import LINEAR, MS, RPS, Point, Rule, lines
 from servemark.report.document import Chart, Section
 
@@ -27,7 +27,8 @@ def sections(overview: Overview) -> Iterator[Section]:
 def _section(cell: Cell, of: str, charted: bool) -> Section:
     seen, load = cell.readings[-1].seen, cell.setup.load
     moments, notes = timeline.moments(seen), ["The latest repetition."] * (len(cell.readings) > 1)
-    tables = [load_view.by_stage(seen, load, of), load_view.by_route(seen, of)]
+    tables = [view.by_stage(seen, load, of) for view in (load_view, stream_view)]
+    tables.append(load_view.by_route(seen, of))
     if load.objective:
         tables.append(load_view.objective(seen, load.objective, of))
         notes.append(f"Goodput was {figure(seen.goodput_rps)} req/s: right, and within the limits.")
