@@ -19,7 +19,7 @@ _CONFIG = b"""
 daemon off; master_process off; pid nginx.pid; error_log stderr warn;
 events { worker_connections 4096; }
 http {
-    access_log off; keepalive_requests 2000000000;
+    log_format times $msec; access_log %s; keepalive_requests 2000000000;
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
     uwsgi_temp_path tmp; scgi_temp_path tmp;
     server { listen 127.0.0.1:%d; default_type application/json; return 200 '%s'; }
@@ -40,11 +40,17 @@ class Peer:
     rest_port: int
     grpc_port: int
 
+    @property
+    def rest_url(self) -> str:
+        return f"http://127.0.0.1:{self.rest_port}/"
+
 
 @contextlib.contextmanager
-def nginx(folder: Path) -> Iterator[Peer]:
+def nginx(folder: Path, log: Path | None = None) -> Iterator[Peer]:
+    """The `log` gets the time of each request, in seconds."""
     peer = Peer(*ports.free_ports(2))
-    config = _CONFIG % (peer.rest_port, JSON_REPLY, peer.grpc_port, framed(PROTO_REPLY))
+    logging = b'"%s" times buffer=64k flush=100ms' % bytes(log) if log else b"off"
+    config = _CONFIG % (logging, peer.rest_port, JSON_REPLY, peer.grpc_port, framed(PROTO_REPLY))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "nginx.conf").write_bytes(config)
     command = ("nginx", "-p", str(folder), "-c", "nginx.conf")

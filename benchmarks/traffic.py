@@ -4,35 +4,23 @@
 """
 
 import argparse
-import contextlib
 import json
-import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.peer import nginx
 from benchmarks.tools import _run
-from servemark.hosting import cores, ports, supervisor
 from servemark.report import markdown
 from servemark.report.document import Row, Table
 
 STAGES = ("1000:5s", "1000..10000:5s", "10000:10s", "20000:2s", "500:5s")
-_CONFIG = """
-daemon off; master_process off; pid nginx.pid; error_log stderr warn;
-events { worker_connections 4096; }
-http {
-    log_format times $msec; access_log %s; keepalive_requests 2000000000;
-    client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
-    uwsgi_temp_path tmp; scgi_temp_path tmp;
-    server { listen 127.0.0.1:%d; return 200 ok; }
-}
-"""
 _LINES: dict[str, tuple[str, Callable[[datetime], str]]] = {
     "CSV": ("timestamp,path,status\n", lambda at: f"{at:%FT%T}.MILLIS+00:00,/predict,200\n"),
     "JSONL": ("", lambda at: f'{{"ts": {at.timestamp():.0f}.MILLIS, "path": "/predict"}}\n'),
@@ -41,23 +29,6 @@ _LINES: dict[str, tuple[str, Callable[[datetime], str]]] = {
         lambda at: f'10.0.0.1 - - [{at:%d/%b/%Y:%T %z}] "POST /predict HTTP/1.1" 200 20 "-" "x"\n',
     ),
 }
-
-
-@contextlib.contextmanager
-def _nginx(folder: Path, logged: bool) -> Iterator[str]:
-    [port] = ports.free_ports(1)
-    (folder / "arrivals").write_text("")
-    log = "arrivals times buffer=64k flush=100ms" if logged else "off"
-    (folder / "nginx.conf").write_text(_CONFIG % (log, port))
-    command = ("nginx", "-p", str(folder), "-e", "stderr", "-c", "nginx.conf")
-    with supervisor.supervise(command, folder, folder / "log", cores.place(1).server) as process:
-        while not process.ended():
-            with socket.socket() as probe:
-                if not probe.connect_ex(("127.0.0.1", port)):
-                    yield f"http://127.0.0.1:{port}/"
-                    return
-            time.sleep(0.05)
-        raise SystemExit(f"nginx {process.ended()}:\n{process.log_tail()}")
 
 
 def _load(url: str, *options: object) -> tuple[dict[str, Any], int]:
@@ -73,11 +44,11 @@ def _staged(*stages: str) -> list[str]:
 
 
 def arrivals(folder: Path) -> Table:
-    with _nginx(folder, logged=True) as url:
-        summary, _ = _load(url, *_staged(*STAGES))
+    with nginx(folder, log := folder / "arrivals") as peer:
+        summary, _ = _load(peer.rest_url, *_staged(*STAGES))
         time.sleep(0.5)
     # The log begins with the request that checks the server.
-    logged = np.loadtxt(folder / "arrivals")[-summary["sent"] :]
+    logged = np.loadtxt(log)[-summary["sent"] :]
     ends = [logged[0] + it["start_s"] + it["duration_s"] for it in summary["stages"]]
     counts = np.diff(logged.searchsorted(ends), prepend=0).tolist()
     rows: list[Row] = [
@@ -94,9 +65,9 @@ def arrivals(folder: Path) -> Table:
 
 def lag(folder: Path) -> Table:
     np.savetxt(trace := folder / "even.csv", np.arange(100_000) / 10_000, "%.4f")
-    with _nginx(folder, logged=False) as url:
+    with nginx(folder) as peer:
         loads = {"stage": _staged("10000:10s"), "trace": ["--trace", str(trace)]}
-        summaries = {name: _load(url, *options)[0] for name, options in loads.items()}
+        summaries = {name: _load(peer.rest_url, *options)[0] for name, options in loads.items()}
     rows: list[Row] = [
         {"Load": name, ">Sent": it["sent"], ">p99 lag, ms": it["generator"]["lag_p99_ms"]}
         for name, it in summaries.items()
@@ -112,9 +83,9 @@ def memory(folder: Path, seconds: int = 50_000, rps: int = 200) -> Table:
             for second in range(seconds):
                 text = line(datetime.fromtimestamp(1_767_225_600 + second, UTC))
                 file.writelines(text.replace("MILLIS", f"{n * 1000 // rps:03}") for n in range(rps))
-        with _nginx(folder, logged=False) as url:
+        with nginx(folder) as peer:
             started = time.monotonic()
-            summary, peak = _load(url, "--trace", trace, "--speed", seconds / 20)
+            summary, peak = _load(peer.rest_url, "--trace", trace, "--speed", seconds / 20)
             other_s = time.monotonic() - started - summary["duration_s"]
         due = summary["sent"] + summary["unsent"]
         row = {">Sent": summary["sent"], ">Peak MB": peak / 1e6, ">Reading, s": other_s}
