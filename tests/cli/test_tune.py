@@ -34,7 +34,8 @@ def job(tmp_path):
 def test_an_interrupted_race_resumes_and_its_winner_serves_the_pipelines_answers(job, tmp_path):
     pipeline, frame, words = job
     out = tmp_path / "out"
-    words += ["--budget", "30s", "--target-rate", 2000, "--out", out]
+    (trace := tmp_path / "trace.csv").write_text("".join(f"{n / 100}\n" for n in range(2000)))
+    words += ["--budget", "30s", "--target-rate", 2000, "--trace", trace, "--out", out]
     with cli.start(*words) as process:
         assert any(line.startswith("Standings") for line in process.stderr)
         process.send_signal(signal.SIGINT)
@@ -57,6 +58,8 @@ def test_an_interrupted_race_resumes_and_its_winner_serves_the_pipelines_answers
     if not any("busy-machine" in it["flags"] for it in final):
         assert report["recommendation"]["capacity_rps"] == best["capacity_rps"]
         assert servemark.open_results(out).recommendation == report["recommendation"]
+        assert report["fleet"]["trace"]["peak_rps"] == pytest.approx(100, rel=0.02)
+        assert (report["fleet"]["computed"], report["fleet"]["replicas"]) == (True, 1)
     page = (out / "report.html").read_text()
     assert "<h1>How to serve churn &lt;b&gt;.joblib</h1>" in page
     assert all(title in page for title in ("Where the gain came from", "Speed against loss"))

@@ -1,10 +1,11 @@
 import asyncio
 import itertools
 import json
+import time
 import uuid
 
 import pytest
-from support import cli, http_server, llm_server
+from support import cli, grpc_server, http_server, llm_server
 from support.http_server import after, reply
 
 import servemark
@@ -62,6 +63,18 @@ def test_a_slower_version_fails_under_any_load(load):
     assert len(p50) == (3 if "stage" in load else 1)
     assert p50[0]["run"] >= 60
     assert p50[0]["run"] == pytest.approx(result["b"]["latency_ms"]["p50"], rel=0.01)
+
+
+def test_grpc_versions_are_compared_by_their_speed_and_their_bytes():
+    def slower(body, context):
+        time.sleep(0.06)
+        return body.replace(b"19", b"20")
+
+    with grpc_server.serve() as a, grpc_server.serve(slower) as b:
+        urls = (f"grpc://{address}/a.B/C" for address in (a, b))
+        result = servemark.ab(*urls, body=BODIES, requests=96)
+    assert (result["a"]["ok"], result["b"]["ok"], result["verdict"]) == (96, 96, "failed")
+    assert (result["answers"]["compared"], result["answers"]["different"]) == (20, 1)
 
 
 def test_a_trace_is_replayed_whole_in_each_round(tmp_path):
