@@ -5,13 +5,14 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
 import grpc
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support import ghz_server
+from support import ghz_server, h2_server
 
 from servemark.core.errors import ServemarkError
 from servemark.ghz.command import main
@@ -211,6 +212,19 @@ def test_concurrency_schedules_reach_the_same_peak(start, step, end, most, peak,
 def test_async_calls_wait_for_no_worker(both):
     for _, calls in both("One", "-n 8 --async", "-d", '{"wait_ms": 700}'):
         assert max(call.beside for call in calls) == 8
+
+
+def test_keepalive_pings_after_ten_seconds_at_the_least_and_then_gives_up(shop, capsys):
+    with h2_server.serve(frozen=2) as server, ThreadPoolExecutor() as beside:
+        line = [*shop.target[:-1], "--call", "shop.Till/One", "-n", 1, "-c", 1, "-O", "json"]
+        line += ["--keepalive", "1s", "-t", "40s", f"127.0.0.1:{server.port}"]
+        real = beside.submit(theirs, *line)
+        main([*map(str, line)])
+        reports = json.loads(real.result().stdout), json.loads(capsys.readouterr().out)
+    assert len(server.pings) == 2
+    for report in reports:
+        assert report["statusCodeDistribution"] == {"Unavailable": 1}
+        assert 10.5e9 < report["details"][0]["latency"] < 15e9
 
 
 def test_the_formats_have_the_same_names(both):

@@ -13,10 +13,21 @@ from hyperframe.frame import GoAwayFrame
 from support.http_server import Seen, Server, listening
 
 
-def serve(delay=0.0, settings=None, calls_per_connection=None, gather=0, trailers=None, ssl=None):
-    """Echoes each message. `gather` holds replies back until that many can go in one write."""
+def serve(
+    delay=0.0,
+    settings=None,
+    calls_per_connection=None,
+    gather=0,
+    trailers=None,
+    ssl=None,
+    frozen=0,
+):
+    """Echoes each message. `gather` holds replies back until that many can go in one write.
+
+    The first `frozen` connections say nothing more once they have a call.
+    """
     server = Server(scheme="grpcs" if ssl else "grpc")
-    server.peak = 0
+    server.peak, server.pings = 0, []
 
     async def on_connection(reader, writer):
         connection = h2.connection.H2Connection(h2.config.H2Configuration(False, "utf-8"))
@@ -24,6 +35,7 @@ def serve(delay=0.0, settings=None, calls_per_connection=None, gather=0, trailer
         connection.local_settings = h2.settings.Settings(False, limits)
         connection.initiate_connection()
         calls, held, accepted = {}, [], 0
+        freezes = server.connections <= frozen
 
         def answer(streams):
             for stream in streams:
@@ -34,7 +46,7 @@ def serve(delay=0.0, settings=None, calls_per_connection=None, gather=0, trailer
                     connection.send_headers(stream, trailers or [("grpc-status", "0")], True)
                 except h2.exceptions.ProtocolError:
                     continue  # The client gave up on it.
-            if not writer.is_closing():
+            if not writer.is_closing() and not freezes:
                 writer.write(connection.data_to_send())
 
         writer.write(connection.data_to_send())
@@ -54,6 +66,8 @@ def serve(delay=0.0, settings=None, calls_per_connection=None, gather=0, trailer
                         # h2's own GOAWAY would also forbid finishing the calls in hand.
                         writer.write(connection.data_to_send())
                         writer.write(GoAwayFrame(0, last_stream_id=event.stream_id).serialize())
+                elif isinstance(event, h2.events.PingReceived):
+                    server.pings.append(time.monotonic())
                 elif isinstance(event, h2.events.DataReceived):
                     connection.acknowledge_received_data(
                         event.flow_controlled_length, event.stream_id
@@ -65,6 +79,7 @@ def serve(delay=0.0, settings=None, calls_per_connection=None, gather=0, trailer
                     if len(held) >= gather:
                         asyncio.get_running_loop().call_later(delay, answer, held)
                         held = []
-            writer.write(connection.data_to_send())
+            if not (freezes and accepted):
+                writer.write(connection.data_to_send())
 
     return listening(on_connection, server, ssl)

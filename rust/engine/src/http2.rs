@@ -381,6 +381,10 @@ impl Session for Http2<'_> {
         held.map(|index| self.streams[index].1.upload.due()).min().unwrap_or(NEVER)
     }
 
+    fn ping(&self, out: &mut Vec<u8>) {
+        frame(out, PING, 0, 0, &[0; 8]);
+    }
+
     fn upload(&mut self, now: u64, out: &mut Vec<u8>) {
         let mut position = 0;
         while position < self.uploading.len() && self.window > 0 && out.len() < UPLOAD_CHUNK {

@@ -133,8 +133,9 @@ impl<'p> Lane<'p> {
         self.recorder.roll(now);
     }
 
-    pub fn give_way(&mut self, now: u64) {
+    pub fn tend_connections(&mut self, now: u64) {
         self.pool.give_way(now, self.sending);
+        self.pool.keep_alive(now);
     }
 
     pub fn advance(&mut self, clock: Clock) {

@@ -15,6 +15,7 @@ mod histogram;
 mod hpack;
 mod http1;
 mod http2;
+mod keepalive;
 mod lane;
 mod orders;
 mod packing;

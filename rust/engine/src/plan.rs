@@ -48,12 +48,21 @@ pub struct Plan {
     /// Replies are streams of events.
     pub stream: Option<Streaming>,
     pub uploads: Uploads,
+    /// Only over HTTP/2.
+    pub keepalive: Option<Keepalive>,
     /// gRPC messages are sent in gzip.
     pub compress: bool,
     /// What `Piece::Words` draws from.
     pub words: Vec<String>,
     /// Seeds every blank. The generators of one load have the same.
     pub salt: u64,
+}
+
+/// A connection is pinged after this silence, and closed if the timeout passes in silence too.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Keepalive {
+    pub silence_ns: u64,
+    pub timeout_ns: u64,
 }
 
 #[derive(Clone, Copy, Deserialize)]

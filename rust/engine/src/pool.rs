@@ -15,6 +15,7 @@ use slab::Slab;
 use crate::blanks::Order;
 use crate::clock::{Clock, MILLISECOND, NEVER, SECOND};
 use crate::failure::{Code, Failure};
+use crate::keepalive::{Due, Pulse};
 use crate::plan::{Plan, Share, Target, Transport};
 use crate::route::Route;
 use crate::seats::{Seat, Seats};
@@ -63,6 +64,7 @@ struct Entry<'p> {
     answered: bool,
     /// A stream has begun on it, which shows as well as a reply that the server has taken it.
     heard: bool,
+    pulse: Pulse,
 }
 
 pub struct Pool<'p> {
@@ -173,6 +175,7 @@ impl<'p> Pool<'p> {
             (link.strikes, link.retry_at) = (0, 0);
             link.ever_opened &= !self.knock;
         }
+        self.sockets.iter_mut().for_each(|(_, entry)| entry.pulse.beat(0));
         self.counts.connections *= u64::from(!self.knock);
         (self.counts.bytes_in, self.counts.bytes_out, self.wake_at) = (0, 0, NEVER);
     }
@@ -238,6 +241,26 @@ impl<'p> Pool<'p> {
             }
             self.counts.yielded_connections += u64::from(sending);
             self.hang_up(key);
+        }
+    }
+
+    pub fn keep_alive(&mut self, now: u64) {
+        let Some(rules) = self.plan.keepalive else { return };
+        let due = self.sockets.iter_mut().filter_map(|(key, Entry { socket, pulse, .. })| {
+            Some((key, pulse.due(rules, socket.session.in_flight() > 0, now)?))
+        });
+        for (key, due) in due.collect::<Vec<_>>() {
+            match due {
+                Due::Ping => {
+                    let Socket { session, out, .. } = &mut self.sockets[key].socket;
+                    session.ping(out);
+                    self.write(key, now);
+                }
+                Due::Close => {
+                    let cause = "the server did not answer a keepalive ping in time";
+                    self.close(key, Failure::new(Code::Disconnected, cause), false, now);
+                }
+            }
         }
     }
 
@@ -326,6 +349,7 @@ impl<'p> Pool<'p> {
                     connect_by,
                     answered: false,
                     heard: false,
+                    pulse: Pulse::default(),
                 };
                 self.links[link].socket = Some(self.sockets.insert(entry));
                 self.wake_at = self.wake_at.min(connect_by);
@@ -375,8 +399,11 @@ impl<'p> Pool<'p> {
         let closing = event.is_read_closed() || event.is_error();
         let events_before = self.inbox.events.len();
         let timed = self.plan.stream.map(|_| clock);
-        let before = self.inbox.finished.len();
+        let (before, bytes_before) = (self.inbox.finished.len(), self.counts.bytes_in);
         let reading = entry.socket.read(scratch, closing, timed, &mut self.inbox, &mut self.counts);
+        if self.counts.bytes_in > bytes_before {
+            entry.pulse.beat(now);
+        }
         let answer = |(_, outcome): &(_, Outcome)| {
             !matches!(outcome, Outcome::Unprocessed(_) | Outcome::Deferred)
         };

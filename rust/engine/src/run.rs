@@ -221,7 +221,7 @@ impl Worker<'_> {
                     self.lanes.iter_mut().for_each(|lane| lane.on_tick(tick, now));
                     tick += TICK;
                 }
-                self.lanes.iter_mut().for_each(|lane| lane.give_way(now));
+                self.lanes.iter_mut().for_each(|lane| lane.tend_connections(now));
                 self.publish();
                 if self.shared.stopped() {
                     self.lanes.iter_mut().for_each(|lane| lane.stop(now));

@@ -53,6 +53,8 @@ pub trait Session {
     fn due(&self) -> u64 {
         NEVER
     }
+    /// Asks for a sign of life, if the protocol has a way to.
+    fn ping(&self, _out: &mut Vec<u8>) {}
     /// Returns how much of `input` was used; the rest must be offered again with what follows.
     fn receive(
         &mut self,

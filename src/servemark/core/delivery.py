@@ -37,11 +37,21 @@ class Uploads:
 
 
 @dataclass(frozen=True)
+class Keepalive:
+    """An HTTP/2 connection with calls in flight is pinged after this silence, and closed if the
+    timeout passes in silence too."""
+
+    silence_s: float
+    timeout_s: float
+
+
+@dataclass(frozen=True)
 class Delivery:
     stream: Streaming | None = None
     uploads: Uploads = Uploads()
     compress: bool = False
     """Whether gRPC messages are sent in gzip."""
+    keepalive: Keepalive | None = None
     words: tuple[str, ...] = ()
     """What the blank `Words` draws from, as they go on the wire."""
     in_step: bool = False

@@ -97,7 +97,7 @@ def _optional(seconds: float | None) -> int | None:
 
 
 def _of_delivery(delivery: Delivery) -> dict[str, Any]:
-    stream, uploads = delivery.stream, delivery.uploads
+    stream, uploads, keepalive = delivery.stream, delivery.uploads, delivery.keepalive
     return {
         "stream": stream
         and {
@@ -112,6 +112,11 @@ def _of_delivery(delivery: Delivery) -> dict[str, Any]:
             "interval_ns": nanoseconds(uploads.interval_s),
             "duration_ns": _optional(uploads.duration_s),
             "renew": uploads.renew,
+        },
+        "keepalive": keepalive
+        and {
+            "silence_ns": nanoseconds(keepalive.silence_s),
+            "timeout_ns": nanoseconds(keepalive.timeout_s),
         },
         "compress": delivery.compress,
         "words": delivery.words,

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from servemark.analysis import flags
-from servemark.core import files
-from servemark.core.delivery import Delivery, Streaming, Uploads
+from servemark.core import files, limits
+from servemark.core.delivery import Delivery, Keepalive, Streaming, Uploads
 from servemark.core.errors import InputError
 from servemark.core.wire import Endpoint, Tls, parse_urls
 from servemark.experiment.live import watching
@@ -29,6 +29,8 @@ from servemark.records.measurement import merge
 
 UNSHOWN = ("few-samples", "short-run")
 """ghz's default of 200 calls would always raise them, and its `rps` is a plain count."""
+LEAST_PING_INTERVAL_S = 10.0
+"""grpc-go raises a shorter one to this, but leaves the wait for the answer as it was given."""
 
 
 def _server(settings: Settings) -> Endpoint:
@@ -73,7 +75,9 @@ def _delivery(settings: Settings, method: Any, load: Load) -> Delivery:
     else:
         stream = replace(stream, cancel_at_event=count, cancel_after_s=seconds)
     replies = stream if method.server_streaming else None
-    return Delivery(replies, uploads, settings["enable-compression"], in_step=True)
+    wait_s = min(settings["keepalive"], limits.SECONDS)
+    keepalive = Keepalive(max(wait_s, LEAST_PING_INTERVAL_S), wait_s) if wait_s > 0 else None
+    return Delivery(replies, uploads, settings["enable-compression"], keepalive, in_step=True)
 
 
 def _method(settings: Settings, server: Endpoint) -> Any:

@@ -143,7 +143,7 @@ FLAGS = {
     "max-send-message-size": Flag(_size, 0, "refuse to send a larger message"),
     "enable-compression": Flag(_switch, False, "send messages in gzip", "e"),
     "lb-strategy": Flag(_text, None, "round_robin loads every address of a dns:/// target"),
-    "keepalive": Flag(_duration, 0.0, "only reported: no pings are sent"),
+    "keepalive": Flag(_duration, 0.0, "ping a busy connection that is silent for so long"),
     "debug": Flag(_text, None, "log the plan and each call to this file"),
 }
 _IN_A_FILE = {"concurrency-start": 1, "concurrency-step": 0}
