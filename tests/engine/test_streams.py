@@ -55,6 +55,15 @@ def test_a_server_that_buffers_is_flagged_and_its_first_event_is_late():
     assert found["stream"]["ttft_ms"]["min"] >= 300
 
 
+@pytest.mark.parametrize("limit", ["speed.p90>20", "gap.p99<1s", "stall.p50<1s"])
+def test_a_buffered_stream_has_no_pace_and_so_keeps_to_no_limit_on_it(limit):
+    with http_server.serve(chunked(0.3, TOKEN * 20)) as server:
+        shown = cli.run("load", server.url, "-n", 4, "--stream", "--slo", limit, "--json", status=1)
+    found = json.loads(shown.stdout)
+    assert (found["ok"], found["goodput_rps"]) == (4, 0)
+    assert found["stream"]["tpot_ms"]["p50"] is None
+
+
 @pytest.mark.parametrize(
     ("handler", "kind"),
     [
@@ -149,6 +158,44 @@ def test_tpot_divides_a_time_by_the_tokens_that_came_in_it(texts, usage, gaps, t
         right,
         4 * usage["completion_tokens"],
     )
+
+
+def chat(*steps, **options):
+    return load(chunked(*steps), protocol="openai-chat", model_name="m", **options)
+
+
+@pytest.mark.parametrize(
+    ("wait_s", "tokens", "tpot_ms"),
+    [(1.6, 11, 200), (0, 11, 40), (1.6, 3, 200), (1.6, 4, 133)],
+    ids=["tokens that are not sent", "several in a chunk", "a slow end", "and an end token"],
+)
+def test_the_wait_for_the_finish_is_timed_only_if_tokens_explain_it(wait_s, tokens, tpot_ms):
+    answer = (chunk("a"), 0.2, chunk("b"), 0.2, chunk("c"), wait_s, chunk(finish="length"))
+    found = chat(*answer, chunk(usage={"completion_tokens": tokens}))
+    assert found["stream"]["tpot_ms"]["p50"] == pytest.approx(tpot_ms, rel=0.4)
+
+
+def test_empty_chunks_end_a_silence_only_once_the_answer_has_begun():
+    empty, end = [0.1, chunk("")] * 12, chunk(finish="length")
+    assert chat(chunk("a"), *empty, end, silence=0.7)["ok"] == 4
+    assert chat(*empty, chunk("a"), end, silence=0.7)["failed"] == {"timeout": 4}
+
+
+@pytest.mark.parametrize("reason", ["abort", "timeout", "insufficient_system_resource"])
+def test_an_answer_that_the_server_gave_up_is_a_failure(reason):
+    assert chat(chunk("a"), chunk(finish=reason))["failed"] == {"stream-error": 4}
+
+
+def test_a_request_with_no_word_of_cached_tokens_counts_as_having_none():
+    turns = itertools.count()
+
+    def one_hit_in_four(request, writer):
+        hit = {"prompt_tokens_details": {"cached_tokens": 800}} if next(turns) % 4 == 0 else {}
+        usage = chunk(usage={"prompt_tokens": 1000, "completion_tokens": 1, **hit})
+        return chunked(chunk("a"), chunk(finish="stop"), usage)(request, writer)
+
+    found = load(one_hit_in_four, protocol="openai-chat", model_name="m")
+    assert found["stream"]["per_request"]["cached_tokens"] == 200
 
 
 STAGES = ["10:400ms", "0:200ms", "20:400ms"]

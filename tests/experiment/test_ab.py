@@ -162,7 +162,7 @@ def test_model_servers_are_compared_by_their_outputs(tmp_path):
     ]
 
 
-def test_llms_get_the_same_fresh_prompts_and_are_compared_as_streams():
+def test_llms_get_fresh_prompts_of_one_length_and_are_compared_as_streams():
     slower = {"ttft_s": 0.08, "gap_s": 0.001, "version": "b"}
     with llm_server.serve(ttft_s=0.005, gap_s=0.001) as a, llm_server.serve(**slower) as b:
         result = servemark.ab(
@@ -178,7 +178,8 @@ def test_llms_get_the_same_fresh_prompts_and_are_compared_as_streams():
     missed = [it for it in result["comparisons"] if it["verdict"] in gate.FAILING]
     assert "ttft.p50 < 70 ms" in missed[-1]["trial"]
     assert len(set(b.prompts[-24:])) == 24
-    assert set(a.prompts[-24:]) == set(b.prompts[-24:])
+    assert not set(a.prompts[-24:]) & set(b.prompts[-24:]), "one would warm the other's cache"
+    assert {len(it.split()) for it in a.prompts[-24:] + b.prompts[-24:]} == {128}
     assert {body["temperature"] for body in b.bodies} == {0}
     expected = {"compared": 3, "different": 3, "unsteady": 0, "median_divergence": 45}
     assert result["answers"].items() >= expected.items()

@@ -140,6 +140,28 @@ def test_refused_fields_are_dropped_and_short_answers_are_counted_as_they_came(c
     assert "refuses ignore_eos" in capsys.readouterr().err
 
 
+def test_refused_fields_stay_out_although_the_probe_then_gets_no_answer():
+    with llm_server.serve(refuses=("max_tokens", "ignore_eos"), fault="empty") as llm:
+        assert load(llm, output_tokens=100)["failed"] == {"stream-error": 6}
+    assert llm.bodies[-1]["max_completion_tokens"] == 100
+
+
+def test_completions_of_ones_own_prompts_are_not_left_to_a_default_of_16_tokens(tmp_path):
+    (data := tmp_path / "prompts.txt").write_text("Write an essay\n")
+    for protocol, limit in (("openai-completions", 1024), ("openai-chat", None)):
+        with llm_server.serve() as llm:
+            load(llm, protocol, data=data)
+        assert llm.bodies[-1].get("max_tokens") == limit
+
+
+def test_a_prefix_within_a_range_changes_no_length_and_repeats_no_prompt():
+    with llm_server.serve() as llm:
+        load(llm, prompt_tokens="100..400", shared_prefix=200, requests=60)
+    assert min(sizes(llm)[-60:]) < 150
+    assert len(set(llm.prompts[-60:])) == 60
+    assert len({prompt[:400] for prompt in llm.prompts[-60:]}) == 1
+
+
 def test_prompts_fit_any_way_of_counting_or_are_flagged():
     with llm_server.serve(count=lambda text: len(text) // 4, template=20) as llm:
         found = load(llm, prompt_tokens=1000)

@@ -56,7 +56,7 @@ struct Listener {
 impl Listener {
     fn hear(&mut self, kind: Kind, event: &[u8], call: CallId, inbox: &mut Inbox) {
         let Self { dialect, text, room, most, told, .. } = self;
-        let blanks = told.usage.blanks;
+        let (blanks, ended) = (told.usage.blanks, told.ended);
         let answers = match kind {
             Kind::Error => told.fail(if event.is_empty() { b"an error event" } else { event }),
             Kind::Packed if *dialect == Dialect::Triton => {
@@ -65,9 +65,15 @@ impl Listener {
             _ => told.hear(*dialect, *text, event, *room),
         };
         match told.usage.blanks > blanks {
-            true if self.answered => told.usage.last_blank = inbox.now,
+            true if self.answered => {
+                told.usage.last_blank = inbox.now;
+                inbox.blanks.push((call, inbox.now));
+            }
             true => told.usage.blanks = 0,
             false => {}
+        }
+        if told.ended && !ended {
+            told.usage.ended_at = inbox.now;
         }
         if answers && told.error.is_none() {
             self.answered = true;

@@ -31,7 +31,13 @@ pub struct Usage {
     /// Chunks that had a place for text and none in it, and when the last was read.
     pub blanks: u64,
     pub last_blank: u64,
+    /// When the server said that the answer was finished.
+    pub ended_at: u64,
 }
+
+/// Finish reasons with which a server gives an answer up.
+const CUT_SHORT: [&str; 6] =
+    ["error", "abort", "aborted", "cancelled", "timeout", "insufficient_system_resource"];
 
 /// A raw value costs no copy, and takes a lone surrogate, which half of an emoji can be.
 type Raw<'a> = Option<&'a RawValue>;
@@ -223,7 +229,7 @@ impl Told {
             answers |= keep(choice.text, &mut self.text, room);
             answers |= self.message(choice.delta.or(choice.message), room);
             match present(choice.finish_reason) {
-                Some(reason @ ("\"error\"" | "\"abort\"")) => {
+                Some(reason) if CUT_SHORT.contains(&reason.trim_matches('"')) => {
                     return self.fail(format!("the finish reason is {reason}").as_bytes());
                 }
                 Some(_) => self.ended = true,

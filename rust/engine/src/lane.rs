@@ -40,6 +40,14 @@ struct Call {
     retries: u8,
 }
 
+impl Call {
+    fn heard(&mut self, at: u64, silence_ns: u64) {
+        if at < self.deadline {
+            self.deadline = self.last_deadline.min(at + silence_ns);
+        }
+    }
+}
+
 pub struct Lane<'p> {
     plan: &'p Plan,
     share: &'p Share,
@@ -264,15 +272,16 @@ impl<'p> Lane<'p> {
             if let Some(gap) = call.timing.note(at, &self.plan.limits).filter(|_| call.measured) {
                 self.recorder.gap(call.start, gap);
             }
-            if at < call.deadline {
-                call.deadline = call.last_deadline.min(at + rules.silence_ns);
-            }
+            call.heard(at, rules.silence_ns);
             let lasted = at - (call.last_deadline - self.plan.timeout_ns);
             if rules.cancel_at_event.is_some_and(|count| call.timing.events >= count)
                 || rules.cancel_after_ns.is_some_and(|ns| lasted >= ns)
             {
                 enough.push(id);
             }
+        }
+        for (id, at) in self.pool.inbox.blanks.drain(..) {
+            self.calls[id].heard(at, rules.silence_ns);
         }
         enough
     }

@@ -37,6 +37,8 @@ pub struct Inbox {
     pub now: u64,
     /// Each event that is part of an answer, and its time.
     pub events: Vec<(CallId, u64)>,
+    /// Likewise each empty chunk after the first of those. It is not timed, but ends a silence.
+    pub blanks: Vec<(CallId, u64)>,
     pub finished: Vec<(CallId, Outcome)>,
 }
 

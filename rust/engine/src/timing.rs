@@ -49,16 +49,40 @@ impl Timing {
         (self.events > 0).then(|| self.first.saturating_sub(start))
     }
 
-    fn tpot(&self, usage: &Usage) -> Option<u64> {
+    /// Whether several tokens came all at once, after a far longer wait. Their pace is unknown.
+    fn buffered(&self, start: u64, usage: &Usage) -> bool {
+        let span = self.last_token(usage) - self.first;
+        self.tokens(usage) >= 8 && 50 * span < self.ttft(start).unwrap_or(0) && span < 2_000_000
+    }
+
+    /// Less the reasoning that was never sent.
+    fn timed_tokens(&self, usage: &Usage) -> u64 {
         let tokens = self.tokens(usage);
-        // Past its end, a model that is told to go on makes tokens that have no text. Empty chunks
-        // are taken for those only if the count, with or without an end token, says so.
-        let unwritten = matches!(tokens.checked_sub(self.events + usage.blanks), Some(0 | 1));
-        let last = if unwritten { self.last.max(usage.last_blank) } else { self.last };
-        let timed = tokens.checked_sub(usage.hidden_tokens).filter(|&it| it > 0).unwrap_or(tokens);
+        tokens.checked_sub(usage.hidden_tokens).filter(|&it| it > 0).unwrap_or(tokens)
+    }
+
+    /// An answer's last tokens may have no text: its end token, and any that a model makes when it
+    /// is told to go on. Some servers send an empty chunk for each, and others nothing.
+    fn last_token(&self, usage: &Usage) -> u64 {
+        let unseen = self.timed_tokens(usage).saturating_sub(self.events);
+        let gap = (self.last - self.first).checked_div(self.events.saturating_sub(1));
+        let (needed, tail) =
+            (gap.unwrap_or(0).saturating_mul(unseen), usage.ended_at.saturating_sub(self.last));
+        // A wait that is unlike theirs at the chunks' pace is the server's way of ending.
+        if (needed / 4..=needed.saturating_mul(4)).contains(&tail) {
+            self.last + tail
+        } else if matches!(unseen.checked_sub(usage.blanks), Some(0 | 1)) {
+            self.last.max(usage.last_blank)
+        } else {
+            self.last
+        }
+    }
+
+    fn tpot(&self, start: u64, usage: &Usage) -> Option<u64> {
+        let last = self.last_token(usage);
         // One chunk says nothing of the time for each of its tokens.
-        (self.events > 1 || last > self.last)
-            .then(|| (last - self.first).checked_div(timed.saturating_sub(1)))?
+        ((self.events > 1 || last > self.last) && !self.buffered(start, usage))
+            .then(|| (last - self.first).checked_div(self.timed_tokens(usage).saturating_sub(1)))?
     }
 
     /// A request misses a limit on gaps if its own gaps would.
@@ -66,7 +90,8 @@ impl Timing {
         match limit.metric {
             Metric::Latency => false,
             Metric::Ttft => self.ttft(start) > Some(limit.ns),
-            Metric::Tpot => self.tpot(usage) > Some(limit.ns),
+            _ if self.buffered(start, usage) => true,
+            Metric::Tpot => self.tpot(start, usage) > Some(limit.ns),
             Metric::Stall => self.longest_gap > limit.ns,
             Metric::Gap => self.long_gaps.get(index).is_some_and(|&long| {
                 long as f64 > (1.0 - limit.percentile / 100.0) * (self.events - 1) as f64 + 1e-9
@@ -114,11 +139,11 @@ impl Figures<Histogram> {
     }
 
     pub fn record(&mut self, timing: &Timing, start: u64, usage: &Usage) {
-        let tokens = timing.tokens(usage);
+        let (tokens, buffered) = (timing.tokens(usage), timing.buffered(start, usage));
         for (histogram, value) in [
             (&mut self.ttft, timing.ttft(start)),
-            (&mut self.tpot, timing.tpot(usage)),
-            (&mut self.stall, (timing.events > 1).then_some(timing.longest_gap)),
+            (&mut self.tpot, timing.tpot(start, usage)),
+            (&mut self.stall, (timing.events > 1 && !buffered).then_some(timing.longest_gap)),
             (&mut self.output_tokens, Some(tokens)),
             (&mut self.prompt_tokens, usage.prompt_tokens),
             (&mut self.cached_tokens, usage.cached_tokens),
@@ -130,10 +155,7 @@ impl Figures<Histogram> {
         }
         self.chunks += timing.events;
         self.counted += u64::from(timing.counted(usage).is_some());
-        let span = timing.last - timing.first;
-        self.buffered += u64::from(
-            tokens >= 8 && 50 * span < timing.ttft(start).unwrap_or(0) && span < 2_000_000,
-        );
+        self.buffered += u64::from(buffered);
     }
 
     pub fn take(&mut self) -> Figures<Packed> {

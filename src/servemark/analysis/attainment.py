@@ -19,7 +19,10 @@ class Term:
 def times_of(seen: Measurement, metric: Metric) -> Histogram:
     if metric == "latency":
         return seen.latency
-    return getattr(seen.stream, metric) if seen.stream else Histogram()
+    if not seen.stream or (metric != "ttft" and streams.mostly_buffered(seen.stream)):
+        return Histogram()
+    times: Histogram = getattr(seen.stream, metric)
+    return times
 
 
 def terms(seen: Measurement, goal: Objective) -> list[Term]:

@@ -158,7 +158,6 @@ def _of_streams(seen: Measurement, capacity_rps: float | None) -> dict[str, floa
     """Times are in ms, and named as an objective names them: `ttft.p99`."""
     if not (stream := seen.stream):
         return {}
-    counts = ("output_tokens", "prompt_tokens", "cached_tokens")
     return {
         f"{metric}.{name}": value
         for metric in ("ttft", "tpot", "gap", "stall")
@@ -166,7 +165,7 @@ def _of_streams(seen: Measurement, capacity_rps: float | None) -> dict[str, floa
     } | {
         "tokens_per_s": streams.tokens_per_s(seen, capacity_rps) or (None if seen.ok else 0.0),
         "tokens_per_s_per_user": streams.per_user(stream),
-        **{name: streams.mean(getattr(stream, name)) for name in counts},
+        **streams.per_request(stream),
     }
 
 

@@ -136,7 +136,7 @@ def of_measurement(seen: Measurement, load: Load) -> list[str]:
         "retried": seen.retries > 0.01 * seen.sent,
         "partly-verified": seen.unjudged > 0,
         "streamed-replies": seen.streamed > 0,
-        "buffered": bool(seen.stream and 2 * seen.stream.buffered > seen.stream.ttft.count),
+        "buffered": bool(seen.stream and streams.mostly_buffered(seen.stream)),
         "incomplete": seen.incomplete is not None,
     }
     return [flag for flag, up in raised.items() if up]

@@ -14,6 +14,20 @@ def mean(counts: Histogram) -> float | None:
     return counts.total_ns / counts.count if counts.count else None
 
 
+def per_request(stream: Streams) -> dict[str, float | None]:
+    """vLLM and SGLang leave the cached tokens out where there are none."""
+    cached, prompts = stream.cached_tokens, stream.prompt_tokens
+    return {
+        "output_tokens": mean(stream.output_tokens),
+        "prompt_tokens": mean(prompts),
+        "cached_tokens": cached.total_ns / max(cached.count, prompts.count) if cached.count else None,
+    }
+
+
+def mostly_buffered(stream: Streams) -> bool:
+    return 2 * stream.buffered > stream.ttft.count
+
+
 def tokens_per_s(seen: Measurement, capacity_rps: float | None = None) -> float | None:
     """From the throughput, which allows for the streams that the window's edges cut. At a capacity
     it is from that rate, which a probe's random arrivals only come near."""
@@ -48,7 +62,6 @@ def summary(seen: Measurement) -> dict[str, Any] | None:
     if not (stream := seen.stream):
         return None
     told = {"prefill_ms": stream.prefill, "decode_ms": stream.decode}
-    counts = ("output_tokens", "prompt_tokens", "cached_tokens")
     return {
         **times_ms(stream),
         "output_tokens": stream.output_tokens.total_ns,
@@ -56,6 +69,6 @@ def summary(seen: Measurement) -> dict[str, Any] | None:
         "tokens_per_s_per_user": {f"p{it}": per_user(stream, it) for it in (50, 90, 99)},
         "token_source": token_source(stream),
         "chunks": stream.chunks,
-        "per_request": {name: mean(getattr(stream, name)) for name in counts},
+        "per_request": per_request(stream),
         "server": {name: latency_ms(it) if it.count else None for name, it in told.items()},
     }

@@ -1,6 +1,5 @@
 """Puts one load on two servers in turn, in rounds that send both the same requests."""
 
-import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -70,7 +69,8 @@ def alternate(
 
     def pair(each: Load, number: int) -> list[Trial]:
         nonlocal sent
-        delivery = replace(workload.delivery, salt=random.getrandbits(64), transcripts=0)
+        # Each side draws its own words: two URLs may lead to one prefix cache.
+        delivery = replace(workload.delivery, transcripts=0)
         same = replace(workload.resumed_after(0 if each.replay else sent), delivery=delivery)
         each = replace(each, seed=(load.seed + number) % 2**32, max_samples=0)
         trials = [Trial(setup_of(it, workload, load, None), number, "ok") for it in servers]

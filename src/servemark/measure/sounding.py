@@ -92,24 +92,28 @@ def sounded(
                 break
         return found
 
-    tried, few = manner, probe(manner, PROBE_WORDS[0])
+    tried, few, refused = manner, probe(manner, PROBE_WORDS[0]), manner.refused
     left = [
         it for it in protocol.optional if it not in manner.extra and (exact or it != "ignore_eos")
     ]
     while isinstance(few, Failure) and few.kind == "bad-request":
         # Not every server names the field that it refuses.
-        suspects = [it for it in left if it in few.message] or [
-            it for it in left if it == "ignore_eos"
-        ]
-        if not suspects:
+        named = [it for it in left if it in few.message]
+        if not (suspects := named or [it for it in left if it == "ignore_eos"]):
             break
+        refused |= set(named[:1])
         left.remove(suspects[0])
         tried = replace(tried, refused=tried.refused | {suspects[0]})
         few = probe(tried, PROBE_WORDS[0])
     if isinstance(few, Failure):
-        return manner, Scale()
+        # A reasoning model spends all of a probe's few tokens unseen. What it named still holds.
+        tried = replace(manner, refused=refused)
     if "ignore_eos" in tried.refused:
         note("the server refuses ignore_eos, so it is left out, and answers may end early.")
+    if isinstance(few, Failure):
+        if counting:
+            note("the server failed a short probe, so each word of a prompt is taken for a token.")
+        return tried, Scale()
     if counting and not few:
         note("the server gives no count of tokens, so each word of a prompt is taken for one.")
     if not (

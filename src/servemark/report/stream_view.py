@@ -10,6 +10,7 @@ from servemark.report.document import Row, Table
 
 _TIMES = {"ttft": "TTFT", "tpot": "TPOT", "gap": "Gap", "stall": "Longest stall"}
 _COLUMNS = ("min", "mean", "p50", "p90", "p99", "max")
+_SIZES = {"prompt_tokens": "in", "cached_tokens": "cached", "output_tokens": "out"}
 _SOURCES = {
     "usage": "counted by the server",
     "chunks": "one for each chunk, as the server gave no count",
@@ -23,12 +24,8 @@ def lines(seen: Measurement) -> dict[str, str]:
     rates = [f"{figure(streams.tokens_per_s(seen) or 0)} a second in all"]
     if each := streams.per_user(stream):
         rates.append(f"{figure(each)} for the median user")
-    sizes = {
-        "in": stream.prompt_tokens,
-        "cached": stream.cached_tokens,
-        "out": stream.output_tokens,
-    }
-    means = [f"{figure(streams.mean(it) or 0)} {name}" for name, it in sizes.items() if it.count]
+    sizes = streams.per_request(stream)
+    means = [f"{figure(size)} {it}" for key, it in _SIZES.items() if (size := sizes[key]) is not None]
     return {"Tokens": f"{', '.join(rates)}; a request has {', '.join(means)}; {_SOURCES[source]}"}
 
 

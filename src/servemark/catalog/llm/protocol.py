@@ -15,6 +15,9 @@ Message = Mapping[str, Any]
 Fetch = Callable[[str, bytes], bytes]
 """Asks the server at a route, with a gRPC message or none."""
 
+DEFAULT_OUTPUT_TOKENS = 1024
+"""Where leaving the limit out is an error, or means 16: on Triton, and for OpenAI's completions."""
+
 
 @dataclass(frozen=True)
 class Text:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from servemark.catalog.llm.protocol import Ask, Manner, Protocol, Text, joined, merged
+from servemark.catalog.llm.protocol import DEFAULT_OUTPUT_TOKENS, Ask, Manner, Protocol, Text, joined, merged
 from servemark.core.blanks import Piece, Script
 from servemark.core.wire import Request
 
@@ -41,9 +41,10 @@ def _request(ours: Mapping[str, Any], ask: Ask, manner: Manner) -> Request:
 def _openai(chat: bool, ask: Ask, manner: Manner) -> Request:
     # OpenAI's reasoning models take only the newer name, and many other servers only the older.
     newer = "max_tokens" in manner.refused or manner.extra.get("max_completion_tokens")
+    unlimited = None if chat else DEFAULT_OUTPUT_TOKENS
     ours = {
         **({"messages": ask.messages} if chat else {"prompt": ask.prompt}),
-        "max_completion_tokens" if newer else "max_tokens": ask.output_tokens,
+        "max_completion_tokens" if newer else "max_tokens": ask.output_tokens or unlimited,
         "ignore_eos": ask.exact or None,
         "temperature": 0 if manner.greedy else None,
         "stream": manner.stream,

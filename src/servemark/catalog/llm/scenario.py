@@ -43,14 +43,18 @@ def _nth(values: Sequence[int], index: int) -> int | None:
 
 
 def made_up(shape: Shape, scale: Scale) -> Iterator[Talk]:
+    # A prompt that happens to be drawn shorter than the prefix keeps some words of its own.
+    varied = len(set(shape.prompt_tokens)) > 1
+
     def turn(index: int, number: int) -> tuple[Ask, Lengths]:
         own = [_nth(shape.prompt_tokens, index * shape.batch + it) for it in range(shape.batch)]
         shared = 0 if number else shape.shared
-        sizes = [max(it, shared) if it else DEFAULT_TOKENS + shared for it in own]
+        sizes = [it or DEFAULT_TOKENS + shared for it in own]
         # A template's own tokens come with the first turn.
         counted = Scale(0, scale.per_word) if number else scale
         messages = (
-            composing.made_up(size, shared, counted, number + key) for key, size in enumerate(sizes)
+            composing.made_up(size, min(shared, size - varied), counted, number + key)
+            for key, size in enumerate(sizes)
         )
         known = sum(sizes) if shape.prompt_tokens and shape.turns == 1 else None
         return shape.answered(Ask(tuple(messages), DEFAULT_TOKENS), index, known)

@@ -9,13 +9,11 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from servemark.catalog.llm.protocol import Ask, Fetch, Manner, Protocol, Text, joined, merged
+from servemark.catalog.llm.protocol import DEFAULT_OUTPUT_TOKENS, Ask, Fetch, Manner, Protocol, Text, joined, merged
 from servemark.core.blanks import Piece, Pieces, Script, Sized
 from servemark.core.errors import InputError, unknown
 from servemark.core.wire import Request
 
-DEFAULT_OUTPUT_TOKENS = 1024
-"""TensorRT-LLM needs a limit, and vLLM's own is 16."""
 _CONTENTS = {"BOOL": 1, "INT32": 2, "INT64": 3, "UINT32": 4, "UINT64": 5, "FP32": 6, "FP64": 7}
 
 
