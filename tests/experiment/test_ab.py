@@ -186,6 +186,35 @@ def test_llms_get_fresh_prompts_of_one_length_and_are_compared_as_streams():
     assert verdicts(result)["ok_share"] == "within threshold"
 
 
+def test_prompts_that_only_b_fails_are_different_answers():
+    with llm_server.serve() as a, llm_server.serve(fault="http-500") as b:
+        given = ("--protocol", "openai-chat", "--check-answers", 3, "--max-loss", "0%", "-n", 4)
+        shown = cli.run("ab", a.url, b.url, *given, status=1).stdout
+    assert "3 of 3" in shown
+    assert "B fails with HTTP 500" in shown
+
+
+def test_lines_without_an_expected_reply_are_compared_beside_those_with_one(tmp_path):
+    lines = [{"path": "/a", "body": {}, "expect": {"y": 0}}, {"path": "/b", "body": {"x": 1}}]
+    (bodies := tmp_path / "mix.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    old, new = (answering(lambda it, y=y: {"y": y * len(it)}) for y in (1, 2))
+    result, *_ = ab(old, new, bodies=bodies, max_loss="0%", **BRIEF)
+    assert (result["answers"]["compared"], result["answers"]["different"]) == (2, 1)
+    assert result["verdict"] == "failed"
+
+
+def test_a_change_is_not_put_down_to_replies_that_vary_in_no_field():
+    def saying(word):
+        async def handler(request, writer):
+            return reply(f"{uuid.uuid4()} {word}".encode())
+
+        return handler
+
+    answers = ab(saying("cat"), saying("dog"), **BRIEF)[0]["answers"]
+    assert (answers["different"], answers["unsteady"]) == (1, 0)
+    assert "A's own replies vary too" in answers["examples"][0]["difference"]
+
+
 @pytest.mark.parametrize(("width", "different"), [(8, 0), (9, 20)])
 def test_embeddings_are_compared_as_numbers(width, different):
     with llm_server.serve() as a, llm_server.serve(width=width) as b:

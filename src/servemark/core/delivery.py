@@ -56,8 +56,6 @@ class Delivery:
     """What the blank `Words` draws from, as they go on the wire."""
     in_step: bool = False
     """Whether call number n sends request n, cycling, on whichever lane."""
-    salt: int | None = None
-    """Loads with the same fill their blanks alike. By default each load has its own."""
     transcripts: int = 0
     """So many requests are sampled as they were sent, with their replies."""
     routes: tuple[str, ...] = ()

@@ -40,7 +40,7 @@ class Job:
     """How much of each reply a judge gets to see."""
     delivery: Delivery = Delivery()  # noqa: RUF009 - frozen, so sharing it is safe
     salt: int = field(default_factory=lambda: random.SystemRandom().getrandbits(64))
-    """Unless the delivery has one. It is drawn here, so that Dask's workers have the same."""
+    """Seeds the blanks. It is drawn here, so that Dask's workers have the same."""
 
     @cached_property
     def sequence(self) -> Sequence[int]:

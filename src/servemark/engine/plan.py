@@ -87,7 +87,7 @@ def engine_plan(job: Job, judged: bool) -> dict[str, Any]:
             {"metric": it.metric, "percentile": it.percentile, "ns": round(it.limit_ms * 1e6)}
             for it in (load.objective.limits if load.objective else ())
         ],
-        "salt": job.salt if job.delivery.salt is None else job.delivery.salt,
+        "salt": job.salt,
         **_of_delivery(job.delivery),
     }
 

@@ -67,18 +67,20 @@ def _some_prompts(workload: Workload, count: int) -> list[int]:
 def _to_prompts(
     servers: Sequence[Server], workload: Workload, order: Sequence[int], load: Load
 ) -> Iterator[Answered]:
-    same = replace(workload, delivery=replace(workload.delivery, salt=random.getrandbits(64)))
+    (a, b), alone = servers, Load(1, timeout_s=load.timeout_s)
 
-    def ask(server: Server) -> dict[bytes, bytes]:
-        allowed_s = MOST_SECONDS * max(1, len(order) / PROMPTS)
-        return replies.to_prompts(server, same, order, load, time.monotonic() + allowed_s)
+    def deadline() -> float:
+        return time.monotonic() + MOST_SECONDS * max(1, len(order) / PROMPTS)
 
-    old, new = map(ask, servers)
-    both = [body for body in old if body in new]
-    again = ask(servers[0]) if any(old[body] != new[body] for body in both) else {}
-    for number, body in enumerate(both):
-        request = replace(workload.requests[0], body=body)
-        yield Answered(number, request, old[body], new[body], again.get(body, old[body]))
+    bodies = replies.to_prompts(a, workload, order, load, deadline())
+    sent = [replace(workload.requests[0], body=body, script=None) for body in bodies]
+    same, old = replace(workload, requests=sent, lengths=()), list(bodies.values())
+    new = replies.to_each(b, same, range(len(sent)), alone, deadline())
+    odd = [n for n, it in new.items() if isinstance(it, bytes) and it != old[n]]
+    again = replies.to_each(a, same, odd, alone, deadline())
+    for n, reply in sorted(new.items()):
+        a_again = it if isinstance(it := again.get(n), bytes) else old[n]
+        yield Answered(n, sent[n], old[n], reply, a_again)
 
 
 def _to_requests(
@@ -104,16 +106,22 @@ def _to_requests(
 def _of_text(answered: Sequence[Answered], hidden: Sequence[str]) -> AnswerChange:
     """An LLM goes its own way after one other token, so where that happens counts too."""
     found = agreement([(it.a, it.b) for it in answered if isinstance(it.b, bytes)], hidden)
+    failed = [
+        (f"Prompt {it.number + 1}", printable(f"B fails with {it.b}", hidden))
+        for it in answered
+        if isinstance(it.b, str)
+    ]
+    parted = [
+        (
+            f"The {it.part} parts after {it.at:,} characters",
+            f"after '{it.before}', B says '{it.second}', not '{it.first}'",
+        )
+        for it in found.examples
+    ]
     return AnswerChange(
-        found.compared,
-        found.different,
-        examples=[
-            (
-                f"The {it.part} parts after {it.at:,} characters",
-                f"after '{it.before}', B says '{it.second}', not '{it.first}'",
-            )
-            for it in found.examples
-        ],
+        found.compared + len(failed),
+        found.different + len(failed),
+        examples=[*parted, *failed][:EXAMPLES],
         unsteady=sum(it.b != it.a != it.a_again for it in answered),
         agreement=found,
     )
@@ -129,7 +137,8 @@ def _of_values(answered: Iterable[Answered], differ: Differ, hidden: Sequence[st
         elif (how := differ(a, b, ())) == RESCORED:
             rescored += 1
         elif how:
-            beyond = differ(a, b, fields) if _name_varying(a, a_again, differ, fields) else None
+            named = _name_varying(a, a_again, differ, fields)
+            beyond = differ(a, b, fields) if named else f"{how}; A's own replies vary too"
             if beyond and beyond != RESCORED:
                 real.append((number, request, beyond))
             else:

@@ -38,6 +38,8 @@ def to_each(
         if not (left := [index for index in indexes if index not in replies]):
             break
         asked = keeping.arranged([(index, 0) for index in left])
+        # Only the replies to judged requests are kept.
+        asked = replace(asked, requests=[replace(it, judged=True) for it in asked.requests])
         seen = _send(
             server, asked, Load(slots, requests=len(left), timeout_s=load.timeout_s), deadline
         )
@@ -51,8 +53,7 @@ def to_each(
 def to_prompts(
     server: Server, workload: Workload, indexes: Sequence[int], load: Load, deadline: float
 ) -> dict[bytes, bytes]:
-    """By each request as it was sent. One at a time, since batching changes an LLM's arithmetic.
-    The workload's salt makes its prompts the same for every server."""
+    """By each request as it was sent. One at a time, since batching changes an LLM's arithmetic."""
     asked = workload.arranged([(index, 0) for index in indexes])
     asked = replace(asked, delivery=replace(asked.delivery, transcripts=len(indexes)))
     alone = Load(1, requests=len(indexes), timeout_s=load.timeout_s)

@@ -101,7 +101,7 @@ def _answers(comparison: Comparison) -> str:
         text += f". In another {answers.rescored:,} the scores moved, but not the top class"
     if answers.left_out:
         text += f". Another {answers.left_out:,} got no answer, or were past the limits"
-    if answers.agreement and answers.changed:
+    if answers.agreement and answers.agreement.different:
         text += f". The median one parts after {answers.agreement.median_at:,} characters"
     return f"{text}.{_unsteady(answers)}"
 
