@@ -5,7 +5,7 @@ from servemark.analysis import breaches, timeline
 from servemark.records.load import Load, Replay, parse_stage
 from servemark.records.measurement import Measurement
 from servemark.records.objective import parse_slo
-from servemark.records.scores import Score
+from servemark.records.scores import Score, Stretch
 
 GOAL = parse_slo("p99<50ms")
 SPIKE = Load(stages=tuple(map(parse_stage, ("20:3s", "200:2s", "20:7s"))), objective=GOAL)
@@ -32,6 +32,22 @@ def test_a_replay_is_judged_by_its_own_rates():
     load = Load(replay=Replay("t", "", sum(DUE), 12, 1, 200), objective=GOAL)
     [found] = breaches.find(seen(DUE, [0, 0, 0, 150, 200, 20, 20, 8, 0, 0, 0, 0]), load)
     assert (found.stage, found.offered_rps, found.eased_at_s, found.recovery_s) == (None, 200, 5, 3)
+
+
+def test_a_stall_that_passed_is_not_put_down_to_a_later_fall_in_the_rate():
+    load = Load(stages=(parse_stage("200:10s"), parse_stage("50:10s")), objective=GOAL)
+    [found] = breaches.find(seen([200] * 10 + [50] * 10, [0] * 4 + [90] * 3 + [0] * 13), load)
+    assert (found.eased_at_s, found.recovered_at_s, found.recovery_s) == (None, 7, 3)
+
+
+@pytest.mark.parametrize(("wrong", "right"), [(0, 400), (60, 0)])
+def test_a_stage_trusts_unjudged_replies_only_while_no_judged_one_is_wrong(wrong, right):
+    score = Score(replied=400, good=400 - wrong, wrong=wrong)
+    counts = {"sent": 400, "ok": 60 - wrong, "wrong": wrong, "unjudged": 340}
+    stages, example = (Stretch(score, finished=400),), "it differs" if wrong else None
+    whole = Measurement(window_s=10, stages=stages, wrong_example=example, **counts)
+    [stage] = timeline.stages(whole, Load(stages=(parse_stage("40:10s"),), objective=GOAL))
+    assert (stage.ok, stage.achieved_rps, stage.goodput_rps) == (right, right / 10, right / 10)
 
 
 def test_silence_is_no_recovery():

@@ -100,7 +100,9 @@ def find(seen: Measurement, load: Load) -> list[Breach]:
         first, eased_s = _offer(stretch.start, seen, load), None
         later = (seconds[second].due for second in range(stretch.stop, len(seconds)))
         recovered = any(due >= FEWEST for due in accumulate(later))
-        after = [_offer(it, seen, load).rps for it in range(stretch.stop, len(seconds))[:5]]
+        # A trace's seconds are noisy. A plan's are not, and a later stage eased nothing.
+        calm = range(stretch.stop, len(seconds))[: 5 if load.replay else 1]
+        after = [_offer(it, seen, load).rps for it in calm]
         if load.schedule:
             usual = sum(after) / len(after) if after else 0
             noise = 3 * math.sqrt(usual if after else first.rps) * bool(load.replay)

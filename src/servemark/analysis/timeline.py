@@ -95,6 +95,8 @@ def _carried(seen: Measurement) -> int:
 def stages(seen: Measurement, load: Load) -> list[StageResult]:
     """Those that began. Latency and errors are of the requests that were due in each."""
     found, waiting, failed = list[StageResult](), _carried(seen), 0
+    # Once a reply is wrong, those that were not judged are not taken to be right.
+    trusted = seen.accepted / (seen.ok + seen.unjudged) if seen.unjudged else 1
     for (stage, start_s, end_s), it in zip(spans(load), seen.stages, strict=False):
         score, goal = it.score, load.objective
         if (seconds := round(min(end_s, seen.window_s) - start_s, 9)) <= 0:
@@ -113,15 +115,15 @@ def stages(seen: Measurement, load: Load) -> list[StageResult]:
                 seconds,
                 rate_at(stage, seconds / 2),
                 score.due / seconds,
-                it.finished * (1 - judged.wrong / (judged.replied or 1)) / seconds,
+                trusted * it.finished * (1 - judged.wrong / (judged.replied or 1)) / seconds,
                 max(0, waiting - ended),
                 score.replied + score.failed,
-                score.replied - score.wrong,
+                round(trusted * (score.replied - score.wrong)),
                 score.wrong,
                 score.failed,
                 score.unsent,
                 latency_ms(it.latency),
-                score.good / seconds if goal else None,
+                trusted * score.good / seconds if goal else None,
                 bool(met) if goal and score.due else None,
                 times_ms(it.stream) if it.stream else None,
             )
