@@ -13,7 +13,7 @@ from servemark.measure import replays
 
 START = datetime(2026, 3, 1, 23, 59, 58, 250_000, tzinfo=UTC)
 EAST = timezone(timedelta(hours=5, minutes=30))
-REST = '"GET /a?t=1500000000.123 HTTP/1.1" 200 12 "http://b.test/2020-01-01T00:00:00" "curl, 8"'
+REST = '"GET /a?t=1500000000.123&start_time=1500000000.000 HTTP/1.1" 200 12 "http://b.test/2020-01-01T00:00:00" "curl, 8"'
 
 
 def epoch(moment):
@@ -37,6 +37,9 @@ FORMS = {
     "german": ("Zeit;Weg", lambda t: f"{t:%d.%m.%Y %H:%M:%S,%f};/a"),
     "words": ("@timestamp,path", lambda t: f'"{t:%b %d, %Y @ %I:%M:%S.%f %p}",/a'),
     "two columns": ("#Fields: date time uri", lambda t: f"{t:%Y-%m-%d %H:%M:%S.%f} /a"),
+    "day and time": ("day,time", lambda t: f"{t:%Y-%m-%d,%H:%M:%S.%f}"),
+    "keys": ("", lambda t: f"status=200 start_time={epoch(t)}"),
+    "all its digits": ("timestamp", lambda t: f"{ms(t):.18e}"),
     "seconds": ("ts,request_time", lambda t: f"{epoch(t)},0.1"),
     "ms": ("user,timestamp", lambda t: f"1234567890,{ms(t)}"),
     "us": ("timestamp", lambda t: f"{ms(t)}000"),
@@ -135,6 +138,10 @@ def test_the_public_llm_traces_keep_their_lengths_with_their_times(tmp_path):
         ('time,x\n1,a\n2,"b\n3,c\n', "line 3 is not CSV"),
         ("time,x\n1,a\n#N/A,b\n", "line 3: '#N/A'"),
         ("time\n46085.416678\n46085.5\n", "line 2: .* spreadsheet's date"),
+        ("timestamp\n1.76986E+12\n1.76986E+12\n", "line 2: .* was rounded"),
+        ("timestamp\n20260131120000\n20260131120001\n", "line 2: .* no separators"),
+        ("timestamp,time\n2026-01-31 12:00:01 CET,0.011\n", "line 2: .*CET' is not a time"),
+        ("timestamp,input_length,output_length\n0.0,9,9\n0.5,9,9\n", "line 3: .*`timestamp_s`"),
         ("1\n2\nnan\n", "line 3"),
         ("1\n" * 30_000 + "1e400\n", "line 30,001"),
         ('{"t": 1}\n\n{"t": 2\n', "line 3 is not valid JSON"),
@@ -192,6 +199,8 @@ def test_chance_is_no_peak_but_a_short_burst_is(tmp_path, rps, seconds):
         "time,rps\n0,10\n1,20\n",
         "timestamp;Requests per second\n2026-01-01 00:00;10,5\n2026-01-01 00:01;20\n",
         "timestamp,route,count\n1700000000,/a,300\n1700000060,/a,900\n",
+        "timestamp,service,status,count\n1700000000,a,200,300\n1700000060,a,200,900\n",
+        "@timestamp per minute,Count of records\n2026-01-01 00:00,6000\n2026-01-01 00:01,6000\n",
         '{"ts": 0, "qps": 10}\n{"ts": 1, "qps": 20}\n',
     ],
 )
@@ -201,6 +210,6 @@ def test_a_table_of_rates_is_not_taken_for_one_request_a_line(text, tmp_path):
         replays.traffic(tmp_path / "rates", None)
 
 
-def test_a_count_among_many_columns_describes_one_request(tmp_path):
-    (tmp_path / "log").write_text("time,user,item,count\n0,a,b,3\n1,a,c,9\n")
+def test_a_rate_among_many_columns_describes_one_request(tmp_path):
+    (tmp_path / "log").write_text("time,user,item,rate\n0,a,b,3\n1,a,c,9\n")
     assert replays.read(tmp_path / "log", None).replay.count == 2

@@ -89,8 +89,16 @@ def _gather(log: logs.Log, path: Path) -> Arrivals:
 
     for numbers, texts, *rest in log.blocks:
         if not (reader := reader or stamps.reader(texts, log.columns.unit_us)):
-            raise InputError(f"{path}: {log.noun} {numbers[0]}: {texts[0]!r:.100} is not a time.")
+            raise InputError(
+                f"{path}: {log.noun} {numbers[0]}: {texts[0]!r:.100} is not a time. Write it like "
+                "2026-01-31T12:00:00+01:00, or in seconds."
+            )
         found = converted(reader.read, texts, "a time like the others")
+        if log.columns.like_mooncake and len(odd := np.flatnonzero(found % 1000)):
+            raise InputError(
+                f"{path}: {log.noun} {numbers[odd[0]]:,}: {texts[odd[0]]!r:.100} may be seconds, "
+                "or milliseconds as in Mooncake's trace. Name it `timestamp_s` or `timestamp_ms`."
+            )
         extremes += [(int(found[at]), numbers[at]) for at in (found.argmin(), found.argmax())]
         if not grain_us % SECOND:
             grain_us = int(np.gcd.reduce(found, initial=grain_us))

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from servemark.core import files, limits
 from servemark.core.errors import InputError
-from servemark.data.stamps import kind_of
+from servemark.data.stamps import begins_as_date, kind_of
 
 LINE_CHARACTERS = 16 * limits.MIB
 DOCUMENT_CHARACTERS = 64 * limits.MIB
@@ -46,13 +46,13 @@ _LENGTHS = (
 )
 _RATES = re.compile(
     r"[qrt]p[sm]|(req|request)s?(per)?(sec|second|min|minute)|(req|requestsper|reqper)s"
-    r"|request(rate|count)|(n|num|total)requests"
+    r"|request(rate|count)|(n|num|total)?requests|(doc)?count(ofrecords)?|hits|invocations"
 )
-_VAGUE_RATES = ("count", "requests", "rate", "hits", "invocations", "throughput")
+_VAGUE_RATES = ("rate", "throughput")
 """Among many columns, these may describe one request."""
 _MOONCAKE, _BURSTGPT = _LENGTHS[0], _LENGTHS[2]
 _IN_A_LOG = (
-    r'(?:^|[\s\[",;|]|(?:msec|time|ts)=)(\d{10}\.\d{3,9})(?![\w.])',
+    r'(?:^|[\s\[",;|])(?:[\w.-]*(?:msec|time|ts)=)?(\d{10}\.\d{3,9})(?![\w.])',
     r"\[(\d\d/\w{3}/\d{4}:[\d:.]{8,18} [-+]\d{4})\]",
     r"(\d{4}[-/]\d\d[-/]\d\d[T\s]\d\d:\d\d:\d\d(?:\.\d+|,\d{3}(?= ))?(?:Z| ?[-+]\d\d:?\d\d)?)",
     r'^\s*"?(\d{10,19})[\s",;|]',
@@ -78,6 +78,8 @@ class Columns(NamedTuple):
     """Whether the column's name says that it holds times."""
     rates: str | None = None
     """The name of a column which shows that a line stands for many requests."""
+    like_mooncake: bool = False
+    """Whether the unit is only assumed, as that trace's whole milliseconds."""
 
 
 class Log(NamedTuple):
@@ -152,16 +154,19 @@ def _columns(names: Sequence[str], values: Sequence[Any]) -> Columns | None:
     units = [_UNITS.get(it[-1]) if len(it) > 1 else None for it in words]
     bare = ["".join(it[:-1] if unit else it) for it, unit in zip(words, units, strict=True)]
     kinds = [kind_of(value) for value in values]
-    dates = [at for at, kind in enumerate(kinds) if kind == "date"]
     named = [bare.index(name) for name in _TIMES if name in bare]
+    # One that cannot be read is an error, and no reason to take a duration for the time.
+    dates = [at for at, kind in enumerate(kinds) if kind == "date"]
+    dates = dates or [at for at in named if begins_as_date(values[at])]
+    days = [at for at, value in enumerate(values) if kind_of(f"{value} 00:00") == "date"]
     likely = dates or [
         at
         for at, kind in enumerate(kinds)
         if kind == "epoch" and (len(names) == 1 or re.search("time|date|unix|at$", bare[at]))
     ]
     day = None
-    if {"date", "time"} <= set(bare) and kinds[bare.index("time")] == "clock":
-        time, day = bare.index("time"), bare.index("date")
+    if "time" in bare and kinds[bare.index("time")] == "clock" and ("date" in bare or days):
+        time, day = bare.index("time"), bare.index("date") if "date" in bare else days[0]
     elif absolute := [at for at in named if kinds[at] in ("date", "epoch")]:
         time = absolute[0]
     else:
@@ -174,7 +179,7 @@ def _columns(names: Sequence[str], values: Sequence[Any]) -> Columns | None:
     pair = next((pair for pair in _LENGTHS if set(pair) <= set(bare)), ())
     rest = [bare.index(name) for name in (*pair, "hashids") if pair and name in bare]
     mooncake = pair == _MOONCAKE or "hashids" in bare
-    mooncake &= (bare[time], kinds[time]) == ("timestamp", "offset")
+    mooncake &= (bare[time], kinds[time], units[time]) == ("timestamp", "offset", None)
     unit_us = units[time] or (1e3 if mooncake else None)
     rates = (
         name
@@ -182,7 +187,8 @@ def _columns(names: Sequence[str], values: Sequence[Any]) -> Columns | None:
         if kind == "offset" and (_RATES.fullmatch(it) or (it in _VAGUE_RATES and len(names) <= 3))
     )
     failures = pair == _BURSTGPT and not rest[2:]
-    return Columns((time, *rest), unit_us, day, failures, time in named, next(rates, None))
+    places = time, *rest
+    return Columns(places, unit_us, day, failures, time in named, next(rates, None), mooncake)
 
 
 def _of_table(head: Sequence[str], lines: Iterator[str], path: Path) -> Log | None:

@@ -19,6 +19,10 @@ _NUMBER = re.compile(r"[-+]?(?:\d[\d,]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _SERIAL = re.compile(r"4\d{4}([.,]\d+)?")
 """The days since 1900, from 2009 to 2036."""
+_PACKED_DATE = re.compile(r"20\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d([0-5]\d(\d{3}|\.\d+)?)?")
+"""As a time since 1970, it would be in 1976 or in 2612."""
+_ROUNDED = re.compile(r"\d([.,]\d{1,5})?[eE]\+?(0?9|1\d)")
+"""As a spreadsheet saves a long number."""
 _CLOCK = re.compile(r"(\d{1,4}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 _DATE = re.compile(
     r"(?:[a-z]{3,9},? )??(\d{1,4}|[a-z]{3,9})([-/. ])(\d\d?|[a-z]{3,9}),?[-/. ](\d{1,4})"
@@ -47,6 +51,10 @@ def kind_of(value: object) -> Kind | None:
     return "date" if _DATE.fullmatch(text) else "clock" if _CLOCK.fullmatch(text) else None
 
 
+def begins_as_date(value: object) -> bool:
+    return bool(_DATE.match(str(value).strip().lower()))
+
+
 def reader(first: Sequence[Any], unit_us: float | None) -> Reader | None:
     """None if none of the first values is a time. Without a unit, an offset is in seconds."""
     texts = [str(value).strip() for value in first]
@@ -67,6 +75,17 @@ def _clock(text: str) -> int:
     return round(SECOND * (60 * minutes + float(match[3].replace(",", "."))))
 
 
+def _doubt(texts: Sequence[str], unit_us: float | None) -> str | None:
+    """Why these numbers may not be the times that they seem."""
+    if all(map(_ROUNDED.fullmatch, texts)):
+        return "was rounded, as a spreadsheet does. Save the times with all their digits"
+    if not unit_us and all(map(_PACKED_DATE.fullmatch, texts)):
+        return "may be a date with no separators. Write it as 2026-01-31T12:00:00"
+    if not unit_us and all(map(_SERIAL.fullmatch, texts)) and max(map(len, texts)) > 10:
+        return "may be a spreadsheet's date. Format it as one, or name the column `timestamp_s`"
+    return None
+
+
 def _numbers(
     example: str, texts: Sequence[str], unit_us: float | None
 ) -> Callable[[Sequence[Any]], Array]:
@@ -84,13 +103,11 @@ def _numbers(
     size = float(example.replace(",", "" if grouped else ".", -1 if grouped else 1).split(",")[0])
     scale = next((us for least, us in _EPOCHS if size >= least), SECOND)
 
-    dated = not unit_us and all(map(_SERIAL.fullmatch, texts)) and max(map(len, texts)) > 10
+    doubt = _doubt(texts, unit_us)
 
     def read(values: Sequence[Any]) -> Array:
-        if dated:
-            raise AmbiguousError(
-                "may be a spreadsheet's date. Format it as one, or name the column `timestamp_s`"
-            )
+        if doubt:
+            raise AmbiguousError(doubt)
         try:
             found = np.fromiter(map(float, values), float, len(values))
         except ValueError:
