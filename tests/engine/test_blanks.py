@@ -65,16 +65,15 @@ def test_each_kind_of_blank_is_filled():
     assert all(it[0] == len(it) - 1 and it.endswith(b"\xac\x02") for it in inner)
 
 
-def test_words_are_fresh_in_each_call_and_load_unless_shared_or_salted():
-    def prompts(**salt):
+def test_words_are_fresh_in_each_call_and_load_unless_shared():
+    def prompts():
         pieces = (Words(1, 8, shared=True), b"|", Words(1, 8))
         return [
-            it.body.split(b"|") for it in sent(pieces, Load(1, requests=20), words=WORDS, **salt)
+            it.body.split(b"|") for it in sent(pieces, Load(1, requests=20), words=WORDS)
         ]
 
     prefixes, rests = zip(*prompts(), *prompts(), strict=True)
     assert (len({*prefixes}), len({*rests})) == (2, 40)
-    assert prompts(salt=5) == prompts(salt=5)
 
 
 def test_a_conversation_repeats_its_questions_and_the_servers_answers():

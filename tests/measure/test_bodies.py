@@ -1,6 +1,7 @@
 import email.parser
 import email.policy
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -232,6 +233,16 @@ def test_a_folder_is_uploaded_file_by_file_and_pools(server, tmp_path):
         uploads += [(it.filename, it.content_type, it.body) for it in sent["image"]]
     kinds = "image/png", "image/webp", "application/octet-stream"
     assert uploads == [*zip(("a.PNG", "é.webp", "z"), kinds, contents.values(), strict=True)] * 2
+
+
+def test_two_folders_go_in_step_whatever_follows_their_numbers(tmp_path):
+    for folder, ending in (("images", ".jpg"), ("masks", "_mask.png")):
+        (tmp_path / folder).mkdir()
+        for number in (1, 2, 10):
+            (tmp_path / folder / f"{number}{ending}").write_text("")
+    sent = forms.requests([f"{it}=@{tmp_path / it}" for it in ("images", "masks")])
+    numbers = [re.findall(rb'filename="(\d+)', it.body) for it in sent]
+    assert numbers == [[b"1", b"1"], [b"2", b"2"], [b"10", b"10"]]
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

@@ -56,13 +56,19 @@ def _parts(field: str) -> list[bytes]:
         raise InputError(f"--form {name}=@ names no file. For the character itself, write \\@.")
     parts, size = [], 0
     # A shell leaves the ~ after =@ alone.
-    for path in files.inside(Path(os.path.expanduser(value[1:]))):  # noqa: PTH111
+    for path in sorted(files.inside(Path(os.path.expanduser(value[1:]))), key=_numbered):  # noqa: PTH111
         content = files.read_bytes(path, limits.MESSAGE_BYTES)
         size += len(content)
         limits.within(f"the size of --form {name}, in bytes,", size, 0, limits.PAYLOAD_BYTES)
         known = _types().get(path.suffix.lower(), "application/octet-stream")
         parts.append(_part(name, filename or path.name, kind or known, content))
     return parts
+
+
+def _numbered(path: Path) -> list[str | int]:
+    """By the value of its numbers, so that 1.jpg and 1_mask.png both come before those of 10."""
+    parts = re.split(r"([0-9]+)", str(path))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 @functools.cache
