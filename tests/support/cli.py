@@ -9,10 +9,11 @@ import time
 SERVEMARK = [sys.executable, "-m", "servemark"]
 
 
-def run(*arguments, status=0, **options):
-    """A `status` of None allows any."""
+def run(*arguments, status=0, under=(), **options):
+    """A `status` of None allows any. `under` is a command that limits it, such as prlimit: a
+    `preexec_fn` would run the fork handlers of any gRPC server in this process, which can abort."""
     done = subprocess.run(
-        [*SERVEMARK, *map(str, arguments)], capture_output=True, text=True, **options
+        [*under, *SERVEMARK, *map(str, arguments)], capture_output=True, text=True, **options
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert status in (done.returncode, None), done.stdout + done.stderr
