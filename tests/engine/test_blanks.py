@@ -68,9 +68,7 @@ def test_each_kind_of_blank_is_filled():
 def test_words_are_fresh_in_each_call_and_load_unless_shared():
     def prompts():
         pieces = (Words(1, 8, shared=True), b"|", Words(1, 8))
-        return [
-            it.body.split(b"|") for it in sent(pieces, Load(1, requests=20), words=WORDS)
-        ]
+        return [it.body.split(b"|") for it in sent(pieces, Load(1, requests=20), words=WORDS)]
 
     prefixes, rests = zip(*prompts(), *prompts(), strict=True)
     assert (len({*prefixes}), len({*rests})) == (2, 40)

@@ -206,7 +206,7 @@ def test_each_stage_has_the_times_of_the_streams_that_were_due_in_it(threads, tm
     arrivals = itertools.count()
 
     def slower_from_the_fifth(request, writer):
-        slow = next(arrivals) > 4  # One more is sent beforehand, as a check.
+        slow = next(arrivals) >= 4
         return chunked(0.9 * slow, TOKEN, 0.01 + 0.6 * slow, TOKEN)(request, writer)
 
     given = {"stage": STAGES, "arrivals": "constant", "threads": threads, "out": tmp_path}

@@ -13,7 +13,8 @@ from servemark.measure import replays
 
 START = datetime(2026, 3, 1, 23, 59, 58, 250_000, tzinfo=UTC)
 EAST = timezone(timedelta(hours=5, minutes=30))
-REST = '"GET /a?t=1500000000.123&start_time=1500000000.000 HTTP/1.1" 200 12 "http://b.test/2020-01-01T00:00:00" "curl, 8"'
+REST = '"GET /a?t=1500000000.123&start_time=1500000000.000 HTTP/1.1" 200 12 '
+REST += '"http://b.test/2020-01-01T00:00:00" "curl, 8"'
 
 
 def epoch(moment):

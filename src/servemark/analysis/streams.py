@@ -20,7 +20,9 @@ def per_request(stream: Streams) -> dict[str, float | None]:
     return {
         "output_tokens": mean(stream.output_tokens),
         "prompt_tokens": mean(prompts),
-        "cached_tokens": cached.total_ns / max(cached.count, prompts.count) if cached.count else None,
+        "cached_tokens": cached.total_ns / max(cached.count, prompts.count)
+        if cached.count
+        else None,
     }
 
 

@@ -30,7 +30,10 @@ def rule(workload: Workload, options: EndpointOptions) -> Differ:
             old, new = decode(first), decode(second)
         except Exception as error:  # A server may send anything at all.
             return f"a reply is not valid {options.protocol}: {error!r}"
-        left_out = {*expect.Rule.of(ignore, None).names, *(field.removeprefix(".") for field in also)}
+        left_out = {
+            *expect.Rule.of(ignore, None).names,
+            *(field.removeprefix(".") for field in also),
+        }
         return _of_outputs({k: it for k, it in old.items() if k not in left_out}, new, tolerance)
 
     return differ

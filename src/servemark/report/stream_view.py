@@ -25,7 +25,9 @@ def lines(seen: Measurement) -> dict[str, str]:
     if each := streams.per_user(stream):
         rates.append(f"{figure(each)} for the median user")
     sizes = streams.per_request(stream)
-    means = [f"{figure(size)} {it}" for key, it in _SIZES.items() if (size := sizes[key]) is not None]
+    means = [
+        f"{figure(size)} {it}" for key, it in _SIZES.items() if (size := sizes[key]) is not None
+    ]
     return {"Tokens": f"{', '.join(rates)}; a request has {', '.join(means)}; {_SOURCES[source]}"}
 
 

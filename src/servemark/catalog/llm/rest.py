@@ -8,7 +8,15 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from servemark.catalog.llm.protocol import DEFAULT_OUTPUT_TOKENS, Ask, Manner, Protocol, Text, joined, merged
+from servemark.catalog.llm.protocol import (
+    DEFAULT_OUTPUT_TOKENS,
+    Ask,
+    Manner,
+    Protocol,
+    Text,
+    joined,
+    merged,
+)
 from servemark.core.blanks import Piece, Script
 from servemark.core.wire import Request
 

@@ -9,7 +9,16 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from servemark.catalog.llm.protocol import DEFAULT_OUTPUT_TOKENS, Ask, Fetch, Manner, Protocol, Text, joined, merged
+from servemark.catalog.llm.protocol import (
+    DEFAULT_OUTPUT_TOKENS,
+    Ask,
+    Fetch,
+    Manner,
+    Protocol,
+    Text,
+    joined,
+    merged,
+)
 from servemark.core.blanks import Piece, Pieces, Script, Sized
 from servemark.core.errors import InputError, unknown
 from servemark.core.wire import Request
