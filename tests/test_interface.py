@@ -13,6 +13,7 @@ import typer
 from support import cli
 
 import servemark
+from servemark import plugins
 from servemark.cli import app
 from servemark.experiment.reader import _TABLES, BUILT_IN
 from servemark.experiment.spec import Spec
@@ -35,6 +36,7 @@ def public_names():
     yield from (f"servemark ghz --{name}" for name in FLAGS)
     yield from (f"servemark run {name}" for name in BUILT_IN)
     yield from (f"servemark.{name}" for name in servemark.__all__)
+    yield from (f"servemark.plugins.{name}" for name in plugins.__all__)
     yield from (f"Results.{field.name}" for field in fields(servemark.Results))
     for function in (
         servemark.run,

@@ -4,18 +4,23 @@ import contextlib
 import hashlib
 import json
 import os
-import resource
 import shutil
 import sqlite3
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import onnx.parser
 import pytest
 from support import cli, http_server
 from support.experiments import TONIC, known, write
 
 import servemark
+from servemark import results
+from servemark.analysis import gate
+from servemark.analysis.judging import Limits
+from servemark.catalog.stacks import STACKS
 from servemark.experiment.options import Options
 from servemark.experiment.plan import make_plan
 from servemark.hosting import machine
@@ -75,19 +80,14 @@ def test_past_a_limit_the_refusal_needs_little_memory(arguments, says, tmp_path)
     with (tmp_path / "huge").open("wb") as sparse:
         sparse.truncate(1 << 36)
     (tmp_path / "deep.json").write_text("[" * 1_000_000)
-
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-
+    cap = ["prlimit", f"--data={1 << 30}"]
     env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    assert says in cli.run(*arguments, cwd=tmp_path, preexec_fn=cap, env=env, status=2).stderr
+    assert says in cli.run(*arguments, cwd=tmp_path, under=cap, env=env, status=2).stderr
 
 
 def test_with_one_cpu_a_run_is_unpinned_and_flagged(tmp_path):
-    def one_cpu():
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-
-    cli.run("run", write(tmp_path, TONIC), "--out", tmp_path / "out", preexec_fn=one_cpu)
+    one_cpu = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    cli.run("run", write(tmp_path, TONIC), "--out", tmp_path / "out", under=one_cpu)
     [trial] = cli.report(tmp_path / "out")["trials"]
     assert "shared-cores" in trial["flags"]
     assert trial["settings"]["server CPUs"] == "not pinned"
@@ -118,13 +118,13 @@ def test_a_containers_quota_of_one_cpu_is_recorded_and_flagged(tmp_path):
 
 
 def open_files(soft, hard):
-    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return ["prlimit", f"--nofile={soft}:{hard}"]
 
 
 def test_more_connections_than_may_be_open_are_refused_before_the_run(tmp_path):
     experiment = write(tmp_path, known("mine", 0), concurrency=(4, 5000))
     options = ("--model", "checksum", "--out", tmp_path / "out")
-    done = cli.run("run", experiment, *options, preexec_fn=open_files(1024, 1024), status=2)
+    done = cli.run("run", experiment, *options, under=open_files(1024, 1024), status=2)
     assert "5,000 connections need" in done.stderr
     assert not (tmp_path / "out").exists()
 
@@ -134,7 +134,7 @@ def test_a_server_is_not_held_to_the_shells_soft_limit_on_open_files(tmp_path):
     server = f'[[deployment]]\nstack = "command"\ncommand = ["{{python}}", "-c", "{show}"]\n'
     experiment = write(tmp_path, server + 'protocol = "oip-json"')
     options = ("--out", tmp_path / "out")
-    done = cli.run("run", experiment, *options, preexec_fn=open_files(512, 1000), status=1)
+    done = cli.run("run", experiment, *options, under=open_files(512, 1000), status=1)
     assert "may open 1000 1000" in done.stdout
 
 
@@ -183,6 +183,30 @@ def test_the_experiment_and_model_of_format_1_still_mean_the_same():
     stored = store.read(FORMAT_1 / "results").experiment
     assert plan.experiment == stored, "so a run of that release can be resumed"
     assert model_file.read(FORMAT_1 / "model.json").tolist() == [[0, 0], [10, 0.5], [-3.25, 10]]
+
+
+def test_a_run_from_when_tonic_had_only_linfa_resumes_and_is_a_baseline(tmp_path, monkeypatch):
+    text = (
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[N,4] x) => (float[N,4] y) {y = Relu(x)}'
+    )
+    onnx.save(onnx.parser.parse_model(text), model := tmp_path / "model.onnx")
+    (file := tmp_path / "experiment.toml").write_text(
+        'repeat = 1\n[load]\nconcurrency = 1\nduration = "200ms"\n'
+        '[[deployment]]\nstack = "grpcio"\n[[deployment]]\nstack = "tonic"\n'
+    )
+
+    def run(out):
+        servemark.run(file, model=model, out=tmp_path / out, quiet=True)
+        return results.overview(tmp_path / out)
+
+    with monkeypatch.context() as earlier:
+        earlier.setitem(STACKS, "tonic", replace(STACKS["tonic"], runtimes=("linfa",)))
+        begun = run("old")
+    assert run("old").run.experiment == begun.run.experiment
+    compared = gate.compare(begun, run("new"), Limits(0.1))
+    assert not compared.stops_a_build
+    [unplanned] = compared.having("skipped in both")
+    assert unplanned.name.startswith("linfa + tonic")
 
 
 def test_a_run_that_an_earlier_release_left_unfinished_resumes(tmp_path, monkeypatch):

@@ -284,11 +284,13 @@ def compare(
     nameless = _lone_endpoint(baseline.run) and _lone_endpoint(run.run)
     before, after = _by_name(baseline, nameless), _by_name(run, nameless)
     planned = baseline.run.experiment.repeat, run.run.experiment.repeat
-    pairs = [
-        pair
-        for name, (setup, cell) in before.items()
-        for pair in _serving_pairs(name, setup, (cell, after.get(name, (setup, None))[1]), planned)
-    ]
+    pairs: list[Pair] = []
+    for name, (setup, cell) in before.items():
+        if name not in after and _cell_state(cell, planned[0]) == "skipped":
+            # It never ran, and a later release may plan another runtime in its place.
+            pairs.append(Pair(name, "throughput_rps", (), (), "skipped in both"))
+        else:
+            pairs += _serving_pairs(name, setup, (cell, after.get(name, (0, None))[1]), planned)
     old_fits, new_fits = baseline.trained.fits, run.trained.fits
     pairs += [_training_pair(name, fits, new_fits.get(name)) for name, fits in old_fits.items()]
     old, new = {*before, *old_fits}, {*after, *new_fits}

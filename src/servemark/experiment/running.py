@@ -1,7 +1,6 @@
 """Runs whatever a results folder still lacks of an experiment."""
 
 import contextlib
-import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -17,6 +16,7 @@ from servemark.core.errors import InputError, ServemarkError
 from servemark.experiment import answers, pooling, provisioning, serving
 from servemark.experiment.plan import Plan
 from servemark.experiment.progress import Progress
+from servemark.experiment.resuming import as_begun
 from servemark.experiment.starting import Starter
 from servemark.experiment.supplies import Supplies
 from servemark.hosting import machine
@@ -88,28 +88,9 @@ def run_experiment(
     plan: Plan, out: Path, quiet: bool = False, scheduler: str | None = None
 ) -> Overview:
     """Measures, and writes the report."""
-    _measure_the_rest(_as_begun(plan, out), out, quiet, scheduler)
+    _measure_the_rest(as_begun(plan, out), out, quiet, scheduler)
     results.write_html(out, overview := results.overview(out))
     return overview
-
-
-def _as_begun(plan: Plan, out: Path) -> Plan:
-    """Releases up to 0.2.0 warmed no server until steady. Their runs end as they began, since the
-    two kinds of result must not be pooled."""
-    hurried = plan.hurried()
-    with contextlib.suppress(InputError):
-        if (
-            hurried.experiment != plan.experiment
-            and (past := store.read(out)).trials
-            and past.experiment == hurried.experiment
-        ):
-            print(
-                f"warning: {out} was begun with steady = false, and goes on so. "
-                "For production settings and a full warm-up, use another --out.",
-                file=sys.stderr,
-            )
-            return hurried
-    return plan
 
 
 def _measure_the_rest(plan: Plan, out: Path, quiet: bool, scheduler: str | None) -> None:
