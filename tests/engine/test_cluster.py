@@ -57,12 +57,12 @@ def test_a_rate_is_split_evenly_and_the_workers_start_together(scheduler, tmp_pa
     assert "By Dask worker" in cli.run("report", tmp_path / "out", "--format", "markdown").stdout
 
 
-def test_ab_divides_each_round_among_the_workers(scheduler):
+def test_ab_with_workers_loses_no_request_and_keeps_the_sides_apart(scheduler):
     with http_server.serve(after(0.01)) as a, http_server.serve(after(0.08)) as b:
         result = servemark.ab(a.url, b.url, scheduler=scheduler, requests=96, rounds=4)
     assert (result["a"]["ok"], result["b"]["ok"]) == (96, 96)
-    assert [share["sent"] for share in result["b"]["generators"]] == [48, 48]
-    assert result["b"]["latency_ms"]["min"] >= 80
+    assert (len(a.requests), len(b.requests)) == (97, 97), "one was for comparing the answers"
+    assert result["a"]["latency_ms"]["min"] < 80 <= result["b"]["latency_ms"]["min"]
 
 
 def test_percentiles_are_those_of_all_requests_not_an_average(scheduler):

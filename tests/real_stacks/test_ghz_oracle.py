@@ -219,7 +219,8 @@ def test_keepalive_pings_after_ten_seconds_at_the_least_and_then_gives_up(shop, 
         line = [*shop.target[:-1], "--call", "shop.Till/One", "-n", 1, "-c", 1, "-O", "json"]
         line += ["--keepalive", "1s", "-t", "40s", f"127.0.0.1:{server.port}"]
         real = beside.submit(theirs, *line)
-        main([*map(str, line)])
+        with pytest.raises(ServemarkError, match="keepalive ping"):
+            main([*map(str, line)])
         reports = json.loads(real.result().stdout), json.loads(capsys.readouterr().out)
     assert len(server.pings) == 2
     for report in reports:
