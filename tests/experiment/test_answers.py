@@ -120,6 +120,23 @@ def test_a_function_that_labels_rows_otherwise_is_reported_and_can_fail_the_gate
     assert json.loads(shown)["answers"]["share"] == 0.87
 
 
+def test_a_changed_variant_is_found_beside_an_unchanged_original(tmp_path):
+    (tmp_path / "rows.csv").write_text("a,b\n" + "".join(f"{n},0.5\n" for n in range(100)))
+    (tmp_path / "experiment.toml").write_text(
+        'model = "scoring.py:predict"\ndata = "rows.csv"\nrepeat = 1\n'
+        '[load]\nconcurrency = 1\nduration = "200ms"\nwarmup = 0\n'
+        '[[deployment]]\nstack = "fastapi"\nprotocol = "oip-json"\n'
+    )
+    code = "def predict(x):\n    return (x[:, 0] >= {}) * 1"
+    (tmp_path / "scoring.py").write_text(code.format(10))
+    for name, edge in (("base", 10), ("new", 40)):
+        (tmp_path / "mine.py").write_text(code.format(edge))
+        variants = ["original", f"mine={tmp_path / 'mine.py'}:predict"]
+        servemark.run(tmp_path / "experiment.toml", variant=variants, out=tmp_path / name)
+    shown = cli.run("compare", tmp_path / "base", tmp_path / "new", "--max-loss", "0%", status=1)
+    assert "mine variant's answers changed for 30% of the rows" in shown.stdout
+
+
 def test_an_older_folder_compares_but_cannot_meet_a_max_loss():
     assert "answers could not be compared" in cli.run("compare", OLD_FOLDER, OLD_FOLDER).stdout
     shown = cli.run("compare", OLD_FOLDER, OLD_FOLDER, "--max-loss", "5%", status=1).stdout

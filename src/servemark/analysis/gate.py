@@ -44,6 +44,8 @@ class AnswerChange(NamedTuple):
     unsteady_fields: Sequence[str] = ()
     agreement: Agreement | None = None
     """Of an LLM's answers."""
+    variant: str | None = None
+    """Of stored runs with several: the one that changed the most."""
 
     @property
     def share(self) -> float | None:
@@ -311,6 +313,10 @@ def compare(
     if any(cell.bound for cell in (*baseline.cells, *run.cells)):
         warnings.append("The generator limited some trials, which can hide a change in the server.")
     changes = judge(pairs, limits)
+    goals = [side.run.experiment.objective for side in (baseline, run)]
+    if goals[0] and goals[1] and goals[0] != goals[1]:
+        warnings.append(f"Capacity was for {goals[0].label}, and is now for {goals[1].label}.")
+        changes = [_unlike(it) if it.metric.startswith("capacity") else it for it in changes]
     if any(p.excuse and c.verdict == "regression" for p, c in zip(pairs, changes, strict=True)):
         warnings.append("The machine was busy during the run, so the loss may be overstated.")
     for name in (name for name in before if name in after):
@@ -327,6 +333,12 @@ def compare(
             "the run has no load to hold to --slo. Its capacities compare without one."
         )
     return Comparison(limits, [*changes, *held], answers, warnings)
+
+
+def _unlike(change: Change) -> Change:
+    """A looser objective could hide any loss."""
+    decided = change.verdict in (*FAILING, "skipped in both")
+    return change if decided else replace(change, verdict="no baseline", detectable=None)
 
 
 def _differences(baseline: Run, run: Run) -> Iterator[str]:

@@ -52,7 +52,7 @@ def compare(
     limits = judging.Limits.parse(fail_over, error_budget, max_loss, strict)
     goal = None if slo is None else parse_slo(slo, error_budget)
     before, after = results.overview(baseline), results.overview(folder)
-    changed = answers.change(before.run.answers, after.run.answers)
+    changed = answers.between(before, after)
     conclude(gate.compare(before, after, limits, changed, goal), form)
 
 

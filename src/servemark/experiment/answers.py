@@ -3,19 +3,21 @@
 import base64
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from servemark.analysis.gate import AnswerChange
+from servemark.analysis.overview import Overview
 from servemark.catalog.models import comparison
 from servemark.catalog.models.model import Model
 from servemark.core import limits
 from servemark.core.errors import ServemarkError
 from servemark.core.tensors import Array, Tensors, rows
 from servemark.data import Dataset
+from servemark.experiment.setups import Variant
 from servemark.measure import pool
 from servemark.records.answers import Answers, Output
 
@@ -23,6 +25,16 @@ MOST_ROWS = 500
 MOST_BYTES = 2 * limits.MIB
 SEED = 0
 """Not the experiment's, so that runs with different seeds still ask about the same rows."""
+
+
+def of_variants(variants: Sequence[Variant], inputs: int) -> Answers:
+    """A variant is listed once for each payload, and its first is asked."""
+    found: dict[str, Answers] = {}
+    for it in variants:
+        if it.name not in found and not it.model.failure:
+            found[it.name] = replace(of_model(it.model, it.data, inputs), variant=it.name)
+    first, *others = found.values() or [Answers(reason="none of its variants could be made")]
+    return replace(first, others=tuple(others))
 
 
 def of_model(model: Model, data: Dataset | None, inputs: int) -> Answers:
@@ -84,6 +96,28 @@ def _array(output: Output) -> Array:
     else:
         flat = np.frombuffer(base64.b64decode(output.values), output.dtype)
     return flat.reshape(output.shape or 1)
+
+
+def between(baseline: Overview, run: Overview) -> AnswerChange:
+    """Of the variant that changed the most. Of two races, what each would deploy."""
+    old, new = _served(baseline), _served(run)
+    pairs = {name: (old[name], new[name]) for name in old if name in new}
+    if not pairs:
+        return change(*(next(iter(side.values()), None) for side in (old, new)))
+    found = (
+        change(*pair)._replace(variant=name if len(pairs) > 1 else None)
+        for name, pair in pairs.items()
+    )
+    return max(
+        found, key=lambda it: (it.share is None, it.changed / (it.compared or 1), it.rescored)
+    )
+
+
+def _served(overview: Overview) -> dict[str, Answers]:
+    stored = overview.run.answers
+    each = {it.variant: it for it in (stored, *stored.others)} if stored else {}
+    won = overview.decision.after.entrant.setup.deployment.variant if overview.decision else None
+    return {won: each[won]} if won and won in each else each
 
 
 def change(before: Answers | None, after: Answers | None) -> AnswerChange:

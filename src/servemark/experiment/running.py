@@ -80,8 +80,7 @@ def keep_answers(plan: Plan, past: Run, writer: store.Writer) -> None:
     """For a later `compare`."""
     of_tensors = not all(map(plan.asking, plan.trial_s))
     if of_tensors and not (past.answers and past.answers.rows):
-        first = plan.variants[0]
-        writer.save_answers(answers.of_model(first.model, first.data, plan.experiment.inputs))
+        writer.save_answers(answers.of_variants(plan.variants, plan.experiment.inputs))
 
 
 def run_experiment(

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from servemark.records.variants import ORIGINAL
+
 
 @dataclass(frozen=True)
 class Output:
@@ -20,3 +22,6 @@ class Answers:
     """The model's own terms for the rule that tells whether two answers are the same."""
     reason: str | None = None
     """Why there are no rows."""
+    variant: str = ORIGINAL
+    others: tuple["Answers", ...] = ()
+    """Those of the run's further variants."""

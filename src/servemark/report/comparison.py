@@ -90,10 +90,11 @@ def _longer(comparison: Comparison, weak: list[Change]) -> str:
 
 def _answers(comparison: Comparison) -> str:
     answers, most = comparison.answers, comparison.limits.max_loss
+    whose = f"The {answers.variant} variant's" if answers.variant else "The model's"
     if answers.share is None:
-        return f"The model's answers could not be compared: {answers.obstacle}."
+        return f"{whose} answers could not be compared: {answers.obstacle}."
     asked = "prompts" if answers.agreement else "requests" if comparison.sides else "rows"
-    text = f"The model's answers changed for {_percent(answers.share)} of the {asked}"
+    text = f"{whose} answers changed for {_percent(answers.share)} of the {asked}"
     text += f" ({answers.changed:,} of {answers.compared:,})"
     if most is not None:
         text += f", where --max-loss allows {100 * most:g}%"
@@ -207,6 +208,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
             "different": answers.changed,
             "share": answers.share,
             "rescored": answers.rescored,
+            "variant": answers.variant,
             "reason": answers.obstacle,
             "left_out": answers.left_out,
             "examples": [{"request": it, "difference": how} for it, how in answers.examples],
