@@ -15,6 +15,7 @@ from servemark.analysis.judging import Limits
 from servemark.experiment import race, tuning
 from servemark.records.load import Load
 from servemark.records.measured import Capacity, Contention, Run, Trial, Usage
+from servemark.records.measurement import Failure
 from servemark.records.objective import Objective
 from servemark.records.planned import Experiment, Race, Sizing
 from servemark.records.variants import Fidelity
@@ -188,6 +189,35 @@ def test_a_winner_that_fails_in_the_final_gives_way():
     assert export.as_json(overview)["recommendation"]["stack"] != "tonic"
 
 
+def test_the_fastest_does_not_win_if_it_fails_more_than_the_error_budget():
+    def fails_some(trial):
+        [seen] = trial.measurements
+        if trial.setup.deployment.stack != "tonic":
+            return trial
+        failures = (Failure("server-error", "HTTP 500", "no", seen.sent // 200),)
+        return replace(
+            trial,
+            measurements=(replace(seen, sent=seen.sent + seen.sent // 200, failures=failures),),
+        )
+
+    overview, _ = raced(alter=fails_some)
+    assert export.as_json(overview)["recommendation"]["stack"] != "tonic"
+
+
+def test_one_that_was_screened_on_a_busy_machine_is_heard_again_or_named():
+    def starved(trial):
+        if (trial.setup.deployment.stack, trial.setup.stage) != ("tonic", "screen"):
+            return trial
+        [slowed] = records.trials(trial.setup, [trial.measurements[0].ok / 20], window_s=1.0)
+        busy = Contention(1, 0, 0, 0.9, 0)
+        return replace(trial, measurements=slowed.measurements, contention=busy)
+
+    overview, _ = raced(alter=starved)
+    assert export.as_json(overview)["recommendation"]["stack"] == "tonic"
+    hurried, _ = raced(alter=starved, budget_s=20)
+    assert "met only a busy machine and may be faster" in texts(hurried)["confidence"]
+
+
 def test_the_fastest_does_not_win_if_it_misses_the_objective():
     def batches_are_late(trial):
         late = trial.capacity and trial.setup.deployment.max_batch
@@ -254,6 +284,8 @@ def test_two_races_are_compared_by_their_winners():
     figures = "throughput_per_core", "capacity_per_core"
     assert verdicts(second) == dict.fromkeys(figures, "within threshold")
     assert verdicts(raced({"original": (10, 1)}, **goal)[0]) == dict.fromkeys(figures, "regression")
+    looser = verdicts(raced(objective=Objective(99, 500))[0])
+    assert looser == {figures[0]: "within threshold", figures[1]: "no baseline"}
     unfinished, _ = raced(stop=lambda heat: not heat.setups[0].stage, **goal)
     assert set(verdicts(unfinished).values()) == {"missing"}
 

@@ -11,6 +11,7 @@ from servemark.analysis.latency import latency_ms
 from servemark.core.units import plural
 from servemark.records.measured import Run, Trial
 from servemark.records.measurement import Measurement, merge
+from servemark.records.objective import Objective
 from servemark.records.planned import Setup, Study
 
 K = TypeVar("K")
@@ -67,6 +68,13 @@ class Cell:
     @property
     def errors(self) -> int:
         return sum(r.seen.failed + r.seen.wrong + r.seen.unsent for r in self.readings)
+
+    def over_budget(self, goal: Objective | None) -> bool:
+        """Whether more of its requests lacked a right answer than the objective, or its default,
+        allows."""
+        due = sum(r.seen.sent + r.seen.unsent for r in self.counted)
+        lacking = due - sum(r.seen.accepted for r in self.counted)
+        return lacking > (goal or Objective()).error_budget * due
 
     @property
     def streamed(self) -> bool:

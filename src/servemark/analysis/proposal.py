@@ -237,13 +237,24 @@ def _how_many(decision: Decision, experiment: Experiment) -> str:
 
 def _how_sure(decision: Decision, cells: Sequence[Cell], experiment: Experiment) -> str:
     after, lead = decision.after, decision.lead
-    screened = sum(bool(it.screen.counted) for it in standings.entrants(cells, experiment))
+    field = standings.entrants(cells, experiment)
+    screened = sum(bool(it.screen.counted) for it in field)
     verified = sum(r.seen.verified for cell in after.entrant.later for r in cell.readings)
     text = (
         f"It was picked from {plural(screened, 'candidate')}, then measured afresh on "
         f"{plural(len(after.basis.counted), 'new server')}. Intervals are 95%"
     )
     text += "." if after.basis.streamed else f", and {verified:,} of its replies were checked."
+    unheard = [
+        it
+        for it in standings.ranking(field, experiment)
+        if it.screen.busy and not it.later and it.at_best > after.entrant.per_core
+    ]
+    if unheard:
+        text += (
+            f" {plural(len(unheard), 'candidate')} met only a busy machine and may be faster, such "
+            f"as {max(unheard, key=lambda it: it.at_best).name}."
+        )
     if not (lead and lead.ratio):
         return text
     ratio = f"{times(lead.ratio)}, {interval(lead.ratio)}"

@@ -11,6 +11,7 @@ from servemark.records.planned import ORIGINAL, Deployment, Experiment, Setup, S
 PLAIN = "fastapi", "oip-json"
 MARGIN = 0.25
 """After n heats, a rival stays in while the leader is ahead by at most this, over n."""
+LEAST_LEFT = 0.1
 
 Key = tuple[Deployment, str]
 
@@ -67,6 +68,13 @@ class Entrant:
         return self.screen.centre("throughput_per_core")
 
     @property
+    def at_best(self) -> float:
+        """What a quiet machine might have shown. As much again is allowed for shared caches."""
+        busy = (it.contention for it in self.screen.trials if self.screen.busy and it.contention)
+        left = 1 - max((it.share for it in busy), default=0)
+        return self.per_core / max(left, LEAST_LEFT) ** 2
+
+    @property
     def contest(self) -> Cell | None:
         return next((cell for cell in self.later if cell.setup.stage == "contest"), None)
 
@@ -78,7 +86,7 @@ class Entrant:
         return next((c for c in self.later if not c.setup.stage and c.setup.study == study), None)
 
 
-def _fault(cells: Sequence[Cell]) -> str | None:
+def _fault(cells: Sequence[Cell], experiment: Experiment) -> str | None:
     for cell in cells:
         if cell.wrong_anywhere or cell.failed:
             return "wrong answers" if cell.wrong_anywhere else "failed"
@@ -88,7 +96,7 @@ def _fault(cells: Sequence[Cell]) -> str | None:
             return "skipped" if cell.setup.stage == "screen" else "dropped"
         if 0 in cell.values("capacity_rps") and not cell.busy:
             return "misses the objective"
-        if cell.setup.study == "load" and min(cell.values("ok_share"), default=1) < 0.99:
+        if cell.setup.study == "load" and cell.over_budget(experiment.objective):
             return "errors under load"
         goal = None if cell.busy else cell.setup.load.objective
         if goal and not all(attainment.met(reading.seen, goal) for reading in cell.counted):
@@ -102,7 +110,7 @@ def entrants(cells: Sequence[Cell], experiment: Experiment) -> list[Entrant]:
     found = []
     for (deployment, _), own in grouped(cells, lambda cell: key(cell.setup)).items():
         screen, *later = sorted(own, key=lambda cell: cell.setup.stage != "screen")
-        found.append(Entrant(screen, later, _fault(own), deployment.variant in lossy))
+        found.append(Entrant(screen, later, _fault(own, experiment), deployment.variant in lossy))
     return sorted(found, key=lambda entrant: -entrant.per_core)
 
 

@@ -151,7 +151,9 @@ class _Referee:
             bar = max(close.values()) * (1 + standings.MARGIN)
         else:
             bar = waiting[0].per_core / screening.REACH if waiting else 0
-        rivals = [*close, *(it for it in waiting if it.per_core >= bar)][:MOST_RIVALS]
+        # The leader comes first. One that was screened on a busy machine gets another chance.
+        hopeful = sorted(waiting, key=lambda it: (it is not self.ranked[0], -it.at_best))
+        rivals = [*close, *(it for it in hopeful if it.at_best >= bar)][:MOST_RIVALS]
         staged = (self.search(it) if goal else self.load(it, 1 / 300) for it in rivals)
         setups = self.fitting([], [[replace(it, stage="contest")] for it in staged], self.spare_s())
         number = self.number("contest")
