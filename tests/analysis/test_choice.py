@@ -9,8 +9,9 @@ from support import records
 from servemark import InputError
 from servemark.analysis.choice import choose
 from servemark.experiment.keeping import Needs
+from servemark.measure import replays
 from servemark.records.load import Load
-from servemark.records.measured import Capacity, Contention, Usage
+from servemark.records.measured import Capacity, Contention, Trial, Usage
 from servemark.records.objective import Objective
 from servemark.records.planned import Sizing
 from servemark.records.variants import Fidelity
@@ -72,3 +73,41 @@ def test_the_manifests_are_sized_by_a_search_unless_the_machine_was_busy(others,
     [container] = deployment["template"]["spec"]["containers"]
     assert container["resources"]["requests"] == {"cpu": "2", "memory": "532Mi"}
     assert ("placeholders" in text) == bool(others)
+
+
+def shipped(overview, name=None):
+    return Shipment(overview.run, choose(overview, name), "0" * 64, Needs("3.11", None, "", ""))
+
+
+def searches():
+    trials = records.trials(replace(records.setup("a"), study="capacity"), FAST)
+    return [replace(it, capacity=Capacity(1000, "server", "", ())) for it in trials]
+
+
+def test_a_deployment_that_crashed_once_sizes_nothing():
+    *sound, last = searches()
+    crashed = Trial(last.setup, last.repetition, "failed", "the server was killed")
+    overview = analysed([*sound, crashed], objective=Objective(99, 50), sizing=Sizing(5000))
+    chosen = choose(overview, "a")
+    assert (chosen.doubt, chosen.replicas) == ("it failed in some of its trials", None)
+
+
+def test_the_autoscaler_reaches_the_peak_of_a_trace(tmp_path):
+    (trace := tmp_path / "t.csv").write_text("\n".join(str(n / 6500) for n in range(13_000)))
+    sizing = Sizing(traffic=replays.traffic(trace, None))
+    text = manifests.kubernetes(
+        shipped(analysed(searches(), objective=Objective(99, 50), sizing=sizing))
+    )
+    assert list(yaml.safe_load_all(text))[-1]["spec"]["maxReplicas"] == 10
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("fraud_30d.joblib", "fraud-30d"),
+        ("2025 Churn.onnx", "model-2025-churn"),
+        ("模型.pt", "model"),
+    ],
+)
+def test_a_models_numbers_stay_in_its_name(model, name):
+    assert shipped(analysed(measured("a", FAST), model=model)).slug == name

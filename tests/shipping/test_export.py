@@ -239,3 +239,11 @@ def test_a_built_in_runtime_takes_its_part_of_servemark_along(tmp_path):
     assert servemark.export(made, folder)["checked"] == 24
     assert (folder / "bundle/requirements.txt").read_text() == ""
     assert not (folder / "kserve.yaml").exists()
+
+
+@pytest.mark.parametrize("size", [0, 3 << 20])
+def test_a_secret_is_found_in_a_model_of_any_size(size, tmp_path):
+    token = b"made-up-token-0123456789"
+    (model := tmp_path / "model.pkl").write_bytes(bytes(size) + token)
+    assert keeping.holds_any(model, [token])
+    assert not keeping.holds_any(model, [token[::-1]])

@@ -28,6 +28,8 @@ class Choice:
     """Why its figures can size nothing."""
     replicas: int | None
     why: str = "You named it."
+    peak_replicas: int | None = None
+    """For the peak of the run's trace."""
 
 
 def _saturating(cell: Cell) -> bool:
@@ -47,8 +49,8 @@ def _doubt(basis: Cell, experiment: Experiment) -> str | None:
             return "it missed the objective"
     elif experiment.objective:
         return "the objective was not tested on it"
-    if basis.errors:
-        return "some of its requests failed"
+    if basis.over_budget(experiment.objective):
+        return "too many of its requests failed"
     full = basis.setup.study == "load" and (experiment.race or _saturating(basis))
     return None if full and basis.ranked else "it was not measured under full load"
 
@@ -61,7 +63,9 @@ def _choice(name: str, cells: Sequence[Cell], experiment: Experiment) -> Choice 
     loaded = min(loads, key=lambda it: (bool(it.setup.stage), not _saturating(it)), default=None)
     search = next((it for it in usable if it.setup.study == "capacity"), None)
     basis = search or loaded or usable[0]
-    doubt, count = _doubt(basis, experiment), basis.setup.deployment.replicas
+    broke = any(it.failed for it in cells)
+    doubt = "it failed in some of its trials" if broke else _doubt(basis, experiment)
+    count = basis.setup.deployment.replicas
     met = search.estimate("capacity_rps") if search and all(search.values("capacity_rps")) else None
     each_rps = (met.value if met else basis.centre()) / count
     peak = max((it for cell in cells for it in cell.values("peak_rss_bytes")), default=None)
@@ -109,7 +113,8 @@ def _leader(overview: Overview, options: Sequence[Choice]) -> Choice | None:
     if doubt:
         why = "It leads so far, but the report recommends nothing."
         return replace(found, why=why, doubt=doubt, replicas=None)
-    return replace(found, why="The report recommends it.")
+    peak = overview.fleets[0].fixed.most_replicas if overview.fleets else None
+    return replace(found, why="The report recommends it.", peak_replicas=peak)
 
 
 def _fastest(options: Sequence[Choice], experiment: Experiment) -> Choice | None:

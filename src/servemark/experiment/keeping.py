@@ -1,6 +1,7 @@
 """Keeps, in the results folder, what `export` needs: each server as it is about to be measured,
 and some inputs with their right answers."""
 
+import mmap
 import platform
 import re
 import tempfile
@@ -25,6 +26,7 @@ from servemark.measure.pool import Pool
 from servemark.records.planned import Deployment
 
 SAMPLE_INPUTS, SAMPLE_BYTES = 256, 2 * limits.MIB
+LONG_SECRET = 16
 NEEDS, TERMS = "needs.json", "terms.json"
 _OWN_PARTS = ("__init__.py", "_native*.so", "core/*.py", "kmeans/*.py", "kmeans/kernels/*.py")
 """What the built-in runtimes and the K-means estimator import of this package."""
@@ -98,22 +100,33 @@ def _obstacles(files: Mapping[str, Path], read: Sequence[Path], lock: Lock) -> I
         )
     known = [it.encode(errors="surrogateescape") for it in secrets.in_environment()]
     for name, file in files.items():
-        if not name.startswith(("bundle/model/", "origin/")) or file.stat().st_size > limits.MIB:
+        if not name.startswith(("bundle/model/", "origin/")):
             continue
-        content = file.read_bytes()
-        secret = _PRIVATE_KEY.search(content) or any(it in content for it in known)
-        if secret or _CREDENTIALS.fullmatch(file.name):
+        if holds_any(file, known) or _CREDENTIALS.fullmatch(file.name):
             yield (
                 f"the model reads {file.name}, which seems to hold a secret. "
                 "Take that from the environment instead"
             )
-        for quoted in _QUOTED_PATH.findall(content) if file.suffix == ".py" else ():
+        for quoted in _QUOTED_PATH.findall(file.read_bytes()) if file.suffix == ".py" else ():
             path = Path(quoted.decode(errors="replace"))
             if any(it.is_relative_to(path) for it in read):
                 yield (
                     f"{file.name} names {path.name} by an absolute path, which another machine "
                     "lacks. Name it from Path(__file__).parent"
                 )
+
+
+def holds_any(file: Path, known: Sequence[bytes]) -> bool:
+    """Or a private key."""
+    if not (size := file.stat().st_size):
+        return False
+    # A short password may well be a word of a large model's vocabulary.
+    wanted = (it for it in known if size <= limits.MIB or len(it) >= LONG_SECRET)
+    with (
+        file.open("rb") as opened,
+        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        return bool(_PRIVATE_KEY.search(content)) or any(content.find(it) >= 0 for it in wanted)
 
 
 def sample(results: Path, model: Model, pool: Pool) -> str:

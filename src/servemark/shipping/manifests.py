@@ -67,7 +67,10 @@ def _container(shipment: Shipment, name: str, ports: list[dict[str, Any]]) -> di
 
 def _replicas(shipment: Shipment) -> dict[str, int]:
     least = shipment.choice.replicas or 1
-    return {"minReplicas": least, "maxReplicas": max(2 * least, 4)}
+    return {
+        "minReplicas": least,
+        "maxReplicas": max(2 * least, 4, shipment.choice.peak_replicas or 0),
+    }
 
 
 def cpu_target(shipment: Shipment) -> int:
@@ -79,7 +82,7 @@ def cpu_target(shipment: Shipment) -> int:
 
 def _text(shipment: Shipment, *objects: tuple[str, str, dict[str, Any]]) -> str:
     head = "# Push the image that the Dockerfile builds, and put its name under `image`.\n"
-    if not shipment.choice.replicas:
+    if not (shipment.choice.replicas or shipment.choice.peak_replicas):
         head += "# The numbers of replicas are placeholders, not measurements. See README.md.\n"
     name = shipment.slug
     return head + yaml.safe_dump_all(

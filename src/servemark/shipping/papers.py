@@ -53,11 +53,13 @@ def _sizing(shipment: Shipment) -> str:
     choice, sizing = shipment.choice, shipment.run.experiment.sizing
     if choice.doubt:
         return f"Do not size a fleet by its figures, because {choice.doubt}."
+    most = choice.peak_replicas
+    peak = f" They can scale to the {most:,} that the trace's peak needs." if most else ""
     if not choice.replicas:
-        return "The run had no --target-rate, so the manifests start from one replica."
+        return f"The run had no --target-rate, so the manifests start from one replica.{peak}"
     return (
         f"For {sizing.target_rate:,.10g} requests a second with {sizing.headroom:.0%} headroom, "
-        f"the manifests ask for {units.plural(choice.replicas, 'replica')}."
+        f"the manifests ask for {units.plural(choice.replicas, 'replica')}.{peak}"
     )
 
 

@@ -39,7 +39,9 @@ class Shipment:
         """The model's name as Kubernetes and image registries take one."""
         stem = self.run.experiment.model.rpartition(".")[0] or self.run.experiment.model
         plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode().lower()
-        return "-".join(re.findall(r"[a-z][a-z0-9]*", plain))[:40].rstrip("-") or "model"
+        # A Service's name begins with a letter.
+        name = re.sub(r"^(?=\d)", "model-", "-".join(re.findall(r"[a-z0-9]+", plain)))
+        return name[:40].rstrip("-") or "model"
 
     @property
     def protocols(self) -> list[str]:
