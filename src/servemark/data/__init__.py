@@ -61,10 +61,10 @@ def read_dataset(path: Path, signature: Signature, label_column: str | None = No
     return fitting.fit(found, signature.inputs)
 
 
-def read_labels(path: Path, column: str) -> Array:
+def read_labels(path: Path, column: str, classes: Sequence[str] = ()) -> Array:
     from servemark.data import labels, source
 
-    return labels.split(source.read_source(path), column)[1]
+    return labels.split(source.read_source(path), column, classes)[1]
 
 
 def read_matrix(path: Path, columns: Sequence[str] = ()) -> tuple[Array, tuple[str, ...]]:

@@ -1,5 +1,6 @@
 """The right answers that a data file holds beside the model's inputs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +15,16 @@ from servemark.data.table import Labelled, Table
 _TEXT = TensorSpec("labels", "str", (-1,), gaps=True)
 
 
-def split(source: Source, name: str) -> tuple[Source, Array]:
-    """The file without that column or array, and its values. A gap is NaN or None."""
+def split(source: Source, name: str, classes: Sequence[str] = ()) -> tuple[Source, Array]:
+    """The file without that column or array, and its values. A gap is NaN or None.
+
+    One of the model's `classes` is no gap, though it be called None.
+    """
     content = source.content
     if isinstance(content, Pictures):
         raise InputError(f"--labels names a column, and {source.path} holds images. Leave it out.")
     if isinstance(content, Table):
-        table, labels = _of_table(content, name)
+        table, labels = _of_table(content, name, classes)
         return replace(source, content=table), labels
     if name not in content:
         raise InputError(f"--labels: {source.path}: {unknown('array', name, content)}")
@@ -37,7 +41,7 @@ def _alone(source: Source | Table, name: str) -> InputError:
     return InputError(f"--labels: {source.path} holds only {name!r}. Add the model's inputs.")
 
 
-def _of_table(table: Table, name: str) -> tuple[Table, Array]:
+def _of_table(table: Table, name: str, classes: Sequence[str] = ()) -> tuple[Table, Array]:
     """In a file with no header, a column goes by its number."""
     numbered = not table.names and name.isdecimal() and 0 < int(name) <= table.width
     try:
@@ -45,7 +49,7 @@ def _of_table(table: Table, name: str) -> tuple[Table, Array]:
     except InputError as error:
         raise InputError(f"--labels: {error}") from None
     if table.is_text(place):
-        labels = texts.cells(table, place, _TEXT, Column())
+        labels = texts.cells(table, place, _TEXT, Column(tuple(classes), pooled=True))
     else:
         labels = table.numbers([place], gaps=True).ravel()
     if place == table.width:  # The row labels, which no model is sent unasked.

@@ -66,6 +66,9 @@ def detect(columns: Sequence[Any], everywhere: Evidence, comma_likely: bool) -> 
     shown = set(everywhere.grouped + everywhere.fractions + own.fractions)
     if len(shown) == 1:
         [mark] = shown
+        # Between commas, 1.234.567 in another column is as likely a code or an address.
+        if mark == "," and not (comma_likely or everywhere.fractions or own.fractions):
+            return Marks(".", False, unsettled=True)
         return Marks(mark, bool(everywhere.grouped) or mark == "," or not comma_likely)
     if own.fractions:
         return Marks(own.fractions[0], False)

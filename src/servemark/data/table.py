@@ -85,6 +85,9 @@ class Table:
                 raise InputError(f"{self.path} has {len(found)} columns {name!r}. Rename them.")
             if found:
                 return found[0]
+        # A header that begins so was taken for one that numpy wrote as a comment.
+        if names and re.fullmatch(rf"#+ +{re.escape(names[0])}", name):
+            return 0
         # R's name for the row labels.
         return self.width if name == "X" and len(names) > self.width else None
 

@@ -30,7 +30,7 @@ def open_variants(
     """
     others = _others(names, data_file, labels)
     data = data_for(model, data_file, labels)
-    truth = read_labels(data_file, labels) if data_file and labels else None
+    truth = read_labels(data_file, labels, model.classes) if data_file and labels else None
     if not others:
         return [Variant(ORIGINAL, "tensor", model, data)]
     base = _baseline(model, data, truth, others)
@@ -89,7 +89,7 @@ def to_serve(model: Model, data_file: Path | None, name: str, labels: str | None
         form = variants.open_variant(model, name, file, data)
         place = remembered.place(model, form, data, labels)
         if not (found := remembered.recall(place)):
-            truth = read_labels(data_file, labels) if data_file and labels else None
+            truth = read_labels(data_file, labels, model.classes) if data_file and labels else None
             own = data_for(form, data_file, labels) if file else data
             found = fidelity.measure(_baseline(model, data, truth, [name]), form, own)
             remembered.keep(place, found)
