@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import joblib
 import numpy as np
 import onnx
 import pandas as pd
@@ -10,6 +11,7 @@ import xgboost
 from sklearn.metrics import r2_score
 from sklearn.neighbors import NearestNeighbors
 from sklearn.neural_network import MLPClassifier
+from sklearn.tree import DecisionTreeClassifier
 from support import tables
 
 from servemark.catalog.models import from_signature, open_model
@@ -170,3 +172,38 @@ def test_an_mlflow_folder_converts(tmp_path):
     assert (
         tables.answers(converted.model, {"features": ROWS})["output"] == fitted.predict(ROWS)
     ).all()
+
+
+def saved(folder, labels, **models):
+    """Fits each on one column, and gives the file with `t` for the labels."""
+    frame = pd.DataFrame({"x": np.arange(len(labels)) + 0.5})
+    for name, (model, targets) in models.items():
+        joblib.dump(model.fit(frame, targets), folder / f"{name}.joblib")
+    frame.assign(t=labels).to_csv(folder / "rows.csv", index=False)
+    return folder / "rows.csv"
+
+
+def test_classes_that_are_near_as_numbers_are_not_the_same_answer(tmp_path):
+    years = np.repeat([2019.0, 2020.0], 20)
+    ours, theirs = ((DecisionTreeClassifier(), it) for it in (years, years[::-1]))
+    data = saved(tmp_path, years, ours=ours, theirs=theirs)
+    model = open_model(str(tmp_path / "ours.joblib"), data)
+    found = open_variants(model, data, [f"v={tmp_path / 'theirs.joblib'}"])[1].fidelity
+    assert (found.status, found.loss) == ("lossy", 1)
+
+
+def test_scores_are_not_compared_with_the_classes_that_they_choose(tmp_path):
+    labels, booster = np.repeat([0, 1], 20), xgboost.XGBClassifier(n_estimators=3)
+    data = saved(tmp_path, labels, ours=(booster, labels))
+    booster.save_model(tmp_path / "bare.json")
+    model = open_model(str(tmp_path / "ours.joblib"), data)
+    found = open_variants(model, data, [f"v={tmp_path / 'bare.json'}"])[1].fidelity
+    assert found.status == "failed"
+    assert "--predict-with predict_proba" in found.reason
+
+
+def test_a_class_that_is_called_none_is_no_missing_label(tmp_path):
+    labels = np.repeat(["None", "Severe"], 20)
+    data = saved(tmp_path, labels, ours=(DecisionTreeClassifier(), labels))
+    model = open_model(str(tmp_path / "ours.joblib"), data, labels="t")
+    assert open_variants(model, data, ["onnx"], "t")[0].fidelity.score == 1

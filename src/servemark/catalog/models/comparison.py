@@ -33,6 +33,11 @@ def compare(
             allowed = _allowance(right, coarse or given.dtype.kind == "V") + (slack or {}).get(
                 name, 0
             )
+            # The class 2019.0 is not within a tolerance of 2020.0.
+            if right.size == len(right) and all(
+                str(it) in classes for it in right.ravel().tolist()
+            ):
+                allowed = np.minimum(allowed, TOLERANCE)
             wrong = ~_close(right, given, allowed)
         elif right.dtype == object:
             wrong = _encoded(right) != _encoded(given)

@@ -53,7 +53,7 @@ def open_found(found: Found, given: Given) -> Model:
         rule = partial(
             comparison.compare,
             coarse=bool(description.get("coarse")),
-            classes=description.get("classes", ()),
+            classes=description.get("classes") or description.get("targets", ()),
         )
         probed = probing.probe(subject, ask, found.guess(name, description, source), source, rule)
         used = ask("read", Signature((), ()), [])[0]

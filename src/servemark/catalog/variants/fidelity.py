@@ -71,6 +71,14 @@ def measure(base: Baseline, variant: Model, data: Dataset | None) -> Fidelity:
         {name: _shaped(name, right[name], answer[own]) for name, own in names.items()}
         for right, answer in zip(base.answers, answers, strict=True)
     ]
+    for name in names:
+        right, given = _stacked(base.answers, name), _stacked(matched, name)
+        kinds_differ = right.dtype.kind in "biu" and given.dtype.kind == "f"
+        if base.model.classes and kinds_differ and (given % 1).any():
+            raise ServemarkError(
+                "it gives scores, where the original names a class. Compare the two with "
+                "--predict-with predict_proba"
+            )
     return _measured(variant.variant, base, matched)
 
 
