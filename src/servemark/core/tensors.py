@@ -24,7 +24,16 @@ class Column:
     pooled: bool = False
     """Whether those are the categories of all its columns, since this one's could not be told."""
     held_as: Literal[
-        "plain", "object", "category", "number", "date", "int64", "bool", "written"
+        "plain",
+        "object",
+        "category",
+        "number",
+        "date",
+        "interval",
+        "int64",
+        "bool",
+        "float32",
+        "written",
     ] = "plain"
     """Its type in training, where the wire's differs. A `number` travels in a matrix of text, and
     `written` text keeps its spaces."""

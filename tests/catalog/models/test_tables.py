@@ -233,3 +233,23 @@ def test_custom_steps_get_whole_numbers_and_dropped_columns_may_hold_anything(tm
     pipeline = churn(as_text, OneHotEncoder(handle_unknown="ignore"), texts=("zone", "owner"))
     frame.to_csv(tmp_path / "d.csv.gz", index=False)
     assert_same_probabilities(pipeline.fit(frame, LEFT), frame, tmp_path / "d.csv.gz")
+
+
+def test_a_column_with_none_of_the_fitted_categories_gets_a_note(tmp_path):
+    steps = SimpleImputer(strategy="constant"), OneHotEncoder(handle_unknown="ignore")
+    FRAME.assign(plan="other").to_csv(data := tmp_path / "d.csv", index=False)
+    [note] = pickled(churn(*steps).fit(FRAME, LEFT), tmp_path, data).notes
+    assert "no cell of column 'plan' is a category" in note
+
+
+def test_a_first_column_whose_name_begins_like_a_comment_is_found(tmp_path):
+    frame = FRAME[["age", "monthly fee"]].fillna(1).rename(columns={"age": "# of kids"})
+    frame.to_csv(data := tmp_path / "d.csv", index=False)
+    assert_same_probabilities(LogisticRegression().fit(frame, LEFT), frame, data)
+
+
+def test_addresses_in_another_column_multiply_no_number_by_a_thousand(tmp_path):
+    frame = pd.DataFrame({"density": [1.234, 2.345, 3.141]})
+    frame.assign(ip="192.168.100.101").to_csv(data := tmp_path / "d.csv", index=False)
+    with pytest.raises(InputError, match="decimals or thousands"):
+        pickled(LogisticRegression().fit(frame, [0, 1, 1]), tmp_path, data)

@@ -29,6 +29,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
 from support.converted import Pair, shoppers
+from xgboost import XGBClassifier
 
 from servemark.catalog.variants.converters import UnconvertibleError, trees
 from servemark.catalog.variants.converters.graph import Graph
@@ -345,3 +346,68 @@ def test_a_failure_names_the_step(tmp_path):
         "step 'columntransformer': step 'pipeline': step 'functiontransformer': "
         "FunctionTransformer calls the Python function cbrt"
     )
+
+
+def require_its_own_answers(model, rows, folder):
+    """The original as it is served, and its graph, against the pipeline called on the frame."""
+    pair = Pair(model.fit(rows, TARGETS["three"] > 0), rows, folder, "predict_proba")
+    np.testing.assert_array_equal(pair.original(pair.rows)["output"], model.predict_proba(rows))
+    pair.require_same()
+
+
+def forest():
+    return ensemble.RandomForestClassifier(5, random_state=0)
+
+
+def ignoring():
+    return OneHotEncoder(handle_unknown="ignore")
+
+
+@pytest.mark.parametrize("fill", ["missing", None])
+def test_whole_numbers_beside_text_stay_numbers_under_an_imputer_of_text(fill, tmp_path):
+    imputer = SimpleImputer(strategy="constant", fill_value=fill)
+    rows = TRAIN[["plan", "zone", "member"]]
+    require_its_own_answers(make_pipeline(imputer, ignoring(), forest()), rows, tmp_path)
+
+
+@pytest.mark.parametrize("scaler", ["Standard", "MinMax", "MaxAbs", "Robust"])
+@pytest.mark.parametrize("with_text", [False, True])
+def test_a_file_of_float32_is_scaled_in_float32_before_trees(scaler, with_text, tmp_path):
+    rows = TRAIN[[*NUMBERS, *["town"] * with_text]].astype(dict.fromkeys(NUMBERS, "float32"))
+    numbers = make_pipeline(SimpleImputer(), getattr(preprocessing, f"{scaler}Scaler")())
+    columns = make_column_transformer((numbers, NUMBERS), remainder=ignoring(), sparse_threshold=0)
+    # Its thresholds are values of the data, so any other rounding crosses them.
+    model = make_pipeline(columns, XGBClassifier(n_estimators=20))
+    require_its_own_answers(model, rows, tmp_path)
+
+
+@pytest.mark.parametrize("wrap", [FixedThresholdClassifier, OneVsRestClassifier, lambda it: it])
+def test_codes_with_leading_zeros_stay_text_inside_wrappers_and_after_other_steps(wrap, tmp_path):
+    rows = TRAIN[["debt"]].assign(code=TRAIN["zone"].map("{:03}".format))
+    first = make_column_transformer(
+        (SimpleImputer(), ["debt"]), remainder="passthrough", verbose_feature_names_out=False
+    ).set_output(transform="pandas")
+    second = make_column_transformer((ignoring(), ["code"]), remainder="passthrough")
+    require_its_own_answers(wrap(make_pipeline(first, second, forest())), rows, tmp_path)
+
+
+def test_a_booster_keeps_its_categories_inside_a_wrapper(tmp_path):
+    booster = XGBClassifier(n_estimators=5, enable_categorical=True)
+    rows = TRAIN[["debt", "zone"]].astype({"zone": "category"})
+    require_its_own_answers(FixedThresholdClassifier(booster), rows, tmp_path)
+
+
+def test_dates_that_the_pipeline_drops_do_not_stop_its_conversion(tmp_path):
+    rows = TRAIN[["debt"]].assign(day=pd.date_range("2020", periods=len(TRAIN)))
+    columns = make_column_transformer(("passthrough", ["debt"]))
+    require_its_own_answers(make_pipeline(columns, forest()), rows, tmp_path)
+
+
+@pytest.mark.parametrize("right", [True, False])
+def test_the_intervals_of_pandas_cut_are_categories(right, tmp_path):
+    rows = pd.DataFrame({"fee": pd.cut(TRAIN["monthly fee"], 4, right=right)})
+    model = make_pipeline(ignoring(), forest()).fit(rows, TARGETS["two"])
+    written = rows.astype(object).map(str, na_action="ignore")
+    pair = Pair(model, written, tmp_path, "predict_proba")
+    np.testing.assert_array_equal(pair.original(pair.rows)["output"], model.predict_proba(rows))
+    pair.require_same()

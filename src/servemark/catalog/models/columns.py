@@ -1,6 +1,7 @@
 """The inputs of a model of tables, from what it learned of its columns and what the data holds."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from servemark.data.source import Source
 from servemark.data.table import Table
 
 _ANY_TEXT = TensorSpec("", "str", (-1,), gaps=True)
+_CODE = re.compile(r"0\d+")
 _KINDS = {str: "str", bool: "bool", int: "int64"}
 
 
@@ -42,23 +44,63 @@ def guess(name: str, description: Description, data: Source | None) -> Iterator[
         raise InputError(f"{name} does not name all its categories. Give its table with --data.")
     kinds = [_kind(hint) for hint in hints]
     columns = [_column(*pair, description) for pair in zip(hints, kinds, strict=True)]
+    if description.get("steps_before_trees"):
+        # A scaler then rounds otherwise, which moves values across a tree's thresholds.
+        for index in _in_float32(content, places, width):
+            if (kinds[index], columns[index]) == ("float64", Column()):
+                columns[index] = Column(held_as="float32")
+    notes += [
+        f"{table.path}: no cell of column {table.label(place)} is a category that {name} was "
+        f"fitted with, such as {column.categories[0]!r:.40}."
+        for place, kind, column in zip(places, kinds, columns, strict=False)
+        if table and _all_strangers(table, place, kind, column)
+    ]
     yield Guess(_specs(names, kinds, columns, hints), hints=hints, notes=tuple(notes))
+
+
+def _in_float32(content: object, places: Sequence[int], width: int) -> Sequence[int]:
+    if isinstance(content, Table):
+        types = (content.columns[place].type for place in places)
+        return [index for index, it in enumerate(types) if pa.types.is_float32(it)]
+    arrays = content.values() if isinstance(content, Mapping) else ()
+    kinds = {it.dtype.name for it in arrays if it.shape[1:] == (width,)}
+    return range(width) if kinds == {"float32"} else ()
+
+
+def _all_strangers(table: Table, place: int, kind: str, column: Column) -> bool:
+    """An encoder that ignores unknown categories would answer all the same, and wrongly."""
+    if not column.categories or column.pooled:
+        return False
+    cells = (
+        texts.cells(table, place, _ANY_TEXT, column)
+        if kind == "str"
+        else table.numbers([place], gaps=True).ravel()
+    )
+    present = set(cells[~missing(cells)].tolist())
+    return bool(present) and present.isdisjoint(column.categories)
 
 
 def _as_in_file(hint: Hint, description: Description, table: Table, place: int) -> Hint:
     """Adds what only the data shows of a column's type."""
     if pa.types.is_temporal(table.columns[place].type):
-        return {"text": True, "held_as": "date"}
+        return {"text": True} if hint.get("unused") else {"text": True, "held_as": "date"}
     if _is_told(hint):
         return {**hint, "floats": True} if table.has_gaps(place) else hint
     if table.is_text(place):
+        return {**hint, "text": True}
+
+    def known() -> set[str]:
+        pooled = set(description.get("categories", ()))
+        return pooled and pooled.intersection(texts.cells(table, place, _ANY_TEXT, Column()))
+
+    # Such as a postcode, which an encoder met after an earlier step.
+    if pa.types.is_string(table.columns[place].type) and any(map(_CODE.fullmatch, known())):
         return {**hint, "text": True}
     try:
         table.numbers([place], gaps=True)
     except InputError:
         # Mostly numbers and some words. To pandas that is text, but it may be a slip of the pen.
-        words = set(texts.cells(table, place, _ANY_TEXT, Column()))
-        if hint or words & set(description.get("categories", ())):
+        if hint or known():
             return {**hint, "text": True}
         raise
     exact = description.get("custom") and not hint.get("unused") and table.exact_type(place)
@@ -161,7 +203,9 @@ def _is_told(hint: Hint) -> bool:
 
 def _kind(hint: Hint) -> str:
     kinds = {type(choice) for choice in hint.get("choices", ())}
-    if hint.keys() & {"words", "text"} or str in kinds or isinstance(hint.get("fill"), str):
+    # An imputer that fills with text may be given whole numbers beside the text.
+    filled = not kinds and isinstance(hint.get("fill"), str)
+    if hint.keys() & {"words", "text"} or str in kinds or filled:
         return "str"
     # A booster takes a gap in any column.
     if len(kinds) != 1 or hint.get("held_as") == "category" or hint.get("floats"):

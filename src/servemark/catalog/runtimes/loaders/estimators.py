@@ -1,6 +1,7 @@
 """The `sklearn` runtime: anything saved with scikit-learn's interface."""
 
 import importlib
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -83,6 +84,8 @@ def _as_trained(
     """A data frame if the estimator was fitted on one, with the types and gaps that it had."""
     special = any(column["held_as"] != "plain" or column["gap"] != "nan" for column in fitted)
     framed = names or any(column["held_as"] in ("category", "date") for column in fitted)
+    if not framed and {column["held_as"] for column in fitted} == {"float32"}:
+        return lambda tensors: next(iter(tensors.values())).astype(np.float32)
     if not framed and not special:
         return lambda tensors: _with_gaps(next(iter(tensors.values())), np.nan)
     import pandas as pd
@@ -110,6 +113,11 @@ def _restorer(column: Mapping[str, Any]) -> Callable[[NDArray[Any]], Any]:
     match column["held_as"]:
         case "number":
             return lambda values: values.astype(np.float64)
+        case "float32":
+            return lambda values: values.astype(np.float32)
+        case "interval":
+            known = {text: _interval(text) for text in column["categories"]}
+            return lambda values: np.array([known.get(it, it or gap) for it in values], object)
         case "int64" | "bool" as kind_name:
             return lambda values: _narrowed(values, kind_name)
         case "date":
@@ -129,6 +137,16 @@ def _restorer(column: Mapping[str, Any]) -> Callable[[NDArray[Any]], Any]:
         return values if gap is np.nan else pd.Series(values, dtype=object)
 
     return restore
+
+
+def _interval(text: str) -> Any:
+    """From such as (0.5, 2.0]. Any other category stays as it is."""
+    import pandas as pd
+
+    if not (ends := re.fullmatch(r"([(\[])([-+\w.]+), ([-+\w.]+)([)\]])", text)):
+        return text
+    closed: Any = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}[ends[1] + ends[4]]
+    return pd.Interval(float(ends[2]), float(ends[3]), closed)
 
 
 def _narrowed(values: NDArray[Any], kind: str) -> NDArray[Any]:

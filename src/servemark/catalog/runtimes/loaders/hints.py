@@ -9,6 +9,12 @@ from servemark.catalog.runtimes.loaders import boosters
 
 Hint = dict[str, Any]
 _MOST_WORDS = 10_000
+_OF_TREES = {"tree_", "_Booster", "_predictors", "estimators_"}
+_WRAPPERS = {
+    *("FixedThresholdClassifier", "TunedThresholdClassifierCV", "OneVsRestClassifier"),
+    *("MultiOutputClassifier", "MultiOutputRegressor"),
+}
+"""By name, since a bagging model has the same attributes and gives its members some columns."""
 
 
 def describe(estimator: Any) -> dict[str, Any]:
@@ -33,6 +39,8 @@ def describe(estimator: Any) -> dict[str, Any]:
         "targets": list(map(str, classes.tolist())) if isinstance(classes, np.ndarray) else [],
         "neural": any(hasattr(part, "coefs_") for part in parts(estimator)),
         "custom": any(map(_is_custom, parts(estimator))),
+        "steps_before_trees": any(hasattr(part, "steps") for part in parts(estimator))
+        and any(getattr(part, "__dict__", {}).keys() & _OF_TREES for part in parts(estimator)),
         "unplaced": boosters.describe(booster)["unplaced"] if booster else [],
     }
 
@@ -110,6 +118,8 @@ def _members(step: Any) -> list[Any]:
         return list(step.named_estimators_.values())
     if hasattr(step, "transformer_list"):
         return [member for _, member in step.transformer_list]
+    if type(step).__name__ in _WRAPPERS:
+        return getattr(step, "estimators_", None) or [getattr(step, "estimator_", step.estimator)]
     inner = (getattr(step, name, None) for name in ("regressor_", "_preprocessor"))
     return [member for member in inner if member is not None]
 
@@ -152,6 +162,7 @@ def _of_step(step: Any) -> list[Hint]:
             {
                 "choices": _present(values),
                 **({"held_as": "object"} if values.dtype == object else {}),
+                **({"held_as": "interval"} if any(map(is_interval, values)) else {}),
                 **({"gap": "none"} if any(it is None for it in values) else {}),
             }
             for values in step.categories_
@@ -172,8 +183,14 @@ def _of_imputer(imputer: Any, fill: Any) -> Hint:
     return hint
 
 
+def is_interval(value: Any) -> bool:
+    """As `pandas.cut` makes them. A file and a request hold one as text."""
+    return type(value).__name__ == "Interval"
+
+
 def _present(values: Any) -> list[Any]:
     plain = (it.item() if isinstance(it, np.generic) else it for it in values)
+    plain = (str(it) if is_interval(it) else it for it in plain)
     return [it for it in plain if isinstance(it, str | int | float) and it == it]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from servemark.catalog.runtimes.loaders.hints import is_interval
 from servemark.catalog.variants.converters import UnconvertibleError
 from servemark.catalog.variants.converters.graph import ML, Graph
 
@@ -24,6 +25,8 @@ class Column:
     """If pandas holds it as categories."""
     whole: bool = False
     """Whether it is known to hold no fraction."""
+    single: bool = False
+    """Whether scikit-learn holds it in float32. The graph has the same values in float64."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,20 @@ class Frame:
     def take(self, indexes: Any) -> "Frame":
         return replace(self, columns=[self.columns[index] for index in indexes])
 
-    def holding(self, matrix: str) -> "Frame":
+    @property
+    def single(self) -> bool:
+        return all(column.single for column in self.columns)
+
+    def holding(self, matrix: str, single: bool = False) -> "Frame":
         """The same columns with new values."""
         pairs = enumerate(self.columns)
-        return replace(self, columns=[Column(matrix, i, self.width, it.label) for i, it in pairs])
+        held = [Column(matrix, i, self.width, it.label, single=single) for i, it in pairs]
+        return replace(self, columns=held)
+
+
+def rounded(graph: Graph, values: str) -> str:
+    """To float32. A sum, product or quotient that is rounded so is the one that float32 gives."""
+    return graph.cast(graph.cast(values, "float32"))
 
 
 def of_inputs(graph: Graph, specs: Sequence[Mapping[str, Any]]) -> Frame:
@@ -60,12 +73,16 @@ def _of_input(graph: Graph, spec: Mapping[str, Any]) -> Iterator[Column]:
     if not is_text and spec["dtype"] != "float64":
         tensor = graph.cast(tensor)
     width = shape[1] if shape[1:] else 1
+    singles = any(fitted["held_as"] == "float32" for fitted in spec["fitted"])
+    narrowed = rounded(graph, tensor) if singles else tensor
     for index, fitted in enumerate(spec["fitted"] or [{}] * width):
         label = spec["name"] if not shape[1:] else f"column {index + 1}"
         label = spec["columns"][index] if "columns" in spec else label
         column = Column(tensor, index if shape[1:] else None, width, label)
         if fitted.get("held_as") == "date":
             raise UnconvertibleError(f"{label} holds dates")
+        if fitted.get("held_as") == "float32":
+            column = replace(column, tensor=narrowed, single=True)
         if is_text:
             column = _of_text(graph, column, spec, fitted)
         categorical = fitted.get("held_as") == "category"
@@ -129,7 +146,8 @@ def checked(graph: Graph, frame: Frame, step: Any) -> str:
 def keys_for(column: Column, categories: Sequence[Any]) -> dict[Any, Any]:
     """What a request may hold that is one of these categories or a gap, and what each means."""
     if column.meanings is not None:
-        return {**{str(it): it for it in categories if isinstance(it, str)}, **column.meanings}
+        texts = (it for it in categories if isinstance(it, str) or is_interval(it))
+        return {**{str(it): it for it in texts}, **column.meanings}
     numbers = (it for it in categories if isinstance(it, int | float | np.number | np.bool_))
     return {**{float(it): it for it in numbers if it == it}, np.nan: np.nan}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from servemark.catalog.variants.converters import UnconvertibleError, frames
+from servemark.catalog.variants.converters import frames
 from servemark.catalog.variants.converters.frames import Column, Frame, matrix
 from servemark.catalog.variants.converters.graph import Graph
 
@@ -68,11 +68,13 @@ def impute(graph: Graph, step: Any, frame: Frame) -> Frame:
     )
 
     def numbers(places: list[int]) -> Frame:
-        if any(isinstance(fill, str) for fill in fills[places]):
-            raise UnconvertibleError("SimpleImputer fills a column of numbers with text")
+        # No encoder is fitted on numbers mixed with text, so such a fill is as unknown as NaN.
+        own = np.array([np.nan if isinstance(it, str) else it for it in fills[places]], np.float64)
         values = matrix(graph, part := kept.take(places))
         gaps = _gaps(graph, values, marker)
-        return part.holding(graph.add("Where", gaps, fills[places].astype(np.float64), values))
+        filled = graph.add("Where", gaps, own, values)
+        single = kept.single
+        return part.holding(frames.rounded(graph, filled) if single else filled, single)
 
     def text(index: int) -> Column:
         pairs = _meanings(column := kept.columns[index], marker).items()

@@ -11,40 +11,57 @@ import numpy as np
 from scipy.special import ndtri
 
 from servemark.catalog.variants.converters import UnconvertibleError, borrowed, encoders
-from servemark.catalog.variants.converters.frames import Frame, checked, matrix
+from servemark.catalog.variants.converters.frames import Frame, checked, matrix, rounded
 from servemark.catalog.variants.converters.graph import Graph
 
 _FUNCTIONS = {np.log: "Log", np.exp: "Exp", np.sqrt: "Sqrt", np.abs: "Abs", np.tanh: "Tanh"}
+Operations = list[tuple[str, Any]]
+_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 _LEAST_RANK = 1e-7 - np.spacing(1.0)
 """Where QuantileTransformer cuts off the normal distribution."""
 
 
-def computed(graph: Graph, frame: Frame, *operations: tuple[str, Any]) -> Frame:
-    """An operation whose operand is None is left out."""
-    values = matrix(graph, frame)
-    for op, operand in (it for it in operations if it[1] is not None):
+def computed(graph: Graph, frame: Frame, *operations: tuple[str, Any], scaler: Any = None) -> Frame:
+    """An operation whose operand is None is left out. A scaler keeps float32 as it is."""
+    values, single = matrix(graph, frame), frame.single and scaler is not None
+    given = [it for it in operations if it[1] is not None]
+    for op, operand in _for_float32(scaler, given, frame.width) if single else given:
         if op == "Div" and frame.sparse:  # SciPy's matrices are scaled by the reciprocal.
             op, operand = "Mul", 1 / operand
         values = graph.add(op, values, np.asarray(operand, np.float64))
-    return frame.holding(values)
+        values = rounded(graph, values) if single else values
+    return frame.holding(values, single)
+
+
+def _for_float32(scaler: Any, operations: Operations, width: int) -> Operations:
+    """Some releases narrow the operands first, and others only each result. So it is asked."""
+    rows = np.random.default_rng(0).normal(size=(64, width)).astype(np.float32)
+    ours = rows
+    for op, operand in operations:
+        ours = _ARITHMETIC[op](ours, np.asarray(operand, np.float64)).astype(np.float32)
+    asked = copy.copy(scaler)
+    asked._sklearn_output_config, asked.clip = {}, False
+    if np.array_equal(asked.transform(rows.copy()), ours, equal_nan=True):
+        return operations
+    return [(op, np.asarray(operand, np.float32)) for op, operand in operations]
 
 
 def _standard(graph: Graph, scaler: Any, frame: Frame) -> Frame:
     centre = scaler.mean_ if scaler.with_mean else None
-    return computed(graph, frame, ("Sub", centre), ("Div", scaler.scale_))
+    return computed(graph, frame, ("Sub", centre), ("Div", scaler.scale_), scaler=scaler)
 
 
 def _robust(graph: Graph, scaler: Any, frame: Frame) -> Frame:
-    return computed(graph, frame, ("Sub", scaler.center_), ("Div", scaler.scale_))
+    return computed(graph, frame, ("Sub", scaler.center_), ("Div", scaler.scale_), scaler=scaler)
 
 
 def _min_max(graph: Graph, scaler: Any, frame: Frame) -> Frame:
-    scaled = computed(graph, frame, ("Mul", scaler.scale_), ("Add", scaler.min_))
+    scaled = computed(graph, frame, ("Mul", scaler.scale_), ("Add", scaler.min_), scaler=scaler)
     return _clipped(graph, scaled, *scaler.feature_range) if scaler.clip else scaled
 
 
 def _max_abs(graph: Graph, scaler: Any, frame: Frame) -> Frame:
-    scaled = computed(graph, frame, ("Div", scaler.scale_))
+    scaled = computed(graph, frame, ("Div", scaler.scale_), scaler=scaler)
     return _clipped(graph, scaled, -1, 1) if getattr(scaler, "clip", False) else scaled
 
 
