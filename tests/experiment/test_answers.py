@@ -100,13 +100,17 @@ def test_a_model_with_a_fixed_batch_is_counted_by_rows():
     assert answers.change(before, later).share == pytest.approx(0.1, abs=0.05)
 
 
-def test_a_function_that_labels_rows_otherwise_is_reported_and_can_fail_the_gate(tmp_path):
-    (tmp_path / "rows.csv").write_text("a,b\n" + "".join(f"{n},0.5\n" for n in range(200)))
-    (tmp_path / "experiment.toml").write_text(
+def write_experiment(folder):
+    (folder / "rows.csv").write_text("a,b\n" + "".join(f"{n},0.5\n" for n in range(200)))
+    (folder / "experiment.toml").write_text(
         'model = "scoring.py:predict"\ndata = "rows.csv"\nrepeat = 1\n'
         '[load]\nconcurrency = 1\nduration = "200ms"\nwarmup = 0\n'
         '[[deployment]]\nstack = "fastapi"\nprotocol = "oip-json"\n'
     )
+
+
+def test_a_function_that_labels_rows_otherwise_is_reported_and_can_fail_the_gate(tmp_path):
+    write_experiment(tmp_path)
     for name, edge in (("base", 13), ("new", 187)):
         (tmp_path / "scoring.py").write_text(f"def predict(x):\n    return (x[:, 0] >= {edge}) * 1")
         servemark.run(tmp_path / "experiment.toml", out=tmp_path / name, quiet=True)
@@ -121,12 +125,7 @@ def test_a_function_that_labels_rows_otherwise_is_reported_and_can_fail_the_gate
 
 
 def test_a_changed_variant_is_found_beside_an_unchanged_original(tmp_path):
-    (tmp_path / "rows.csv").write_text("a,b\n" + "".join(f"{n},0.5\n" for n in range(100)))
-    (tmp_path / "experiment.toml").write_text(
-        'model = "scoring.py:predict"\ndata = "rows.csv"\nrepeat = 1\n'
-        '[load]\nconcurrency = 1\nduration = "200ms"\nwarmup = 0\n'
-        '[[deployment]]\nstack = "fastapi"\nprotocol = "oip-json"\n'
-    )
+    write_experiment(tmp_path)
     code = "def predict(x):\n    return (x[:, 0] >= {}) * 1"
     (tmp_path / "scoring.py").write_text(code.format(10))
     for name, edge in (("base", 10), ("new", 40)):
@@ -134,7 +133,7 @@ def test_a_changed_variant_is_found_beside_an_unchanged_original(tmp_path):
         variants = ["original", f"mine={tmp_path / 'mine.py'}:predict"]
         servemark.run(tmp_path / "experiment.toml", variant=variants, out=tmp_path / name)
     shown = cli.run("compare", tmp_path / "base", tmp_path / "new", "--max-loss", "0%", status=1)
-    assert "mine variant's answers changed for 30% of the rows" in shown.stdout
+    assert "mine variant's answers changed for 15% of the rows" in shown.stdout
 
 
 def test_an_older_folder_compares_but_cannot_meet_a_max_loss():
