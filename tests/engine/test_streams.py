@@ -175,6 +175,11 @@ def test_the_wait_for_the_finish_is_timed_only_if_tokens_explain_it(wait_s, toke
     assert found["stream"]["tpot_ms"]["p50"] == pytest.approx(tpot_ms, rel=0.4)
 
 
+def test_a_word_after_long_hidden_reasoning_is_not_a_buffered_stream():
+    usage = {"completion_tokens": 101, "completion_tokens_details": {"reasoning_tokens": 100}}
+    assert "buffered" not in chat(0.3, chunk("Yes", "stop") + chunk(usage=usage))["flags"]
+
+
 def test_empty_chunks_end_a_silence_only_once_the_answer_has_begun():
     empty, end = [0.1, chunk("")] * 12, chunk(finish="length")
     assert chat(chunk("a"), *empty, end, silence=0.7)["ok"] == 4

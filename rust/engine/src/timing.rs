@@ -51,8 +51,8 @@ impl Timing {
 
     /// Whether several tokens came all at once, after a far longer wait. Their pace is unknown.
     fn buffered(&self, start: u64, usage: &Usage) -> bool {
-        let span = self.last_token(usage) - self.first;
-        self.tokens(usage) >= 8 && 50 * span < self.ttft(start).unwrap_or(0) && span < 2_000_000
+        let (tokens, span) = (self.timed_tokens(usage), self.last_token(usage) - self.first);
+        tokens >= 8 && 50 * span < self.ttft(start).unwrap_or(0) && span < 2_000_000
     }
 
     /// Less the reasoning that was never sent.
