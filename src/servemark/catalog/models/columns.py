@@ -88,19 +88,19 @@ def _as_in_file(hint: Hint, description: Description, table: Table, place: int) 
         return {**hint, "floats": True} if table.has_gaps(place) else hint
     if table.is_text(place):
         return {**hint, "text": True}
+    pooled = set(description.get("categories", ()))
 
-    def known() -> set[str]:
-        pooled = set(description.get("categories", ()))
-        return pooled and pooled.intersection(texts.cells(table, place, _ANY_TEXT, Column()))
+    def holds_any(words: set[str]) -> bool:
+        return bool(words and words.intersection(texts.cells(table, place, _ANY_TEXT, Column())))
 
     # Such as a postcode, which an encoder met after an earlier step.
-    if pa.types.is_string(table.columns[place].type) and any(map(_CODE.fullmatch, known())):
+    if holds_any(set(filter(_CODE.fullmatch, pooled))):
         return {**hint, "text": True}
     try:
         table.numbers([place], gaps=True)
     except InputError:
         # Mostly numbers and some words. To pandas that is text, but it may be a slip of the pen.
-        if hint or known():
+        if hint or holds_any(pooled):
             return {**hint, "text": True}
         raise
     exact = description.get("custom") and not hint.get("unused") and table.exact_type(place)
