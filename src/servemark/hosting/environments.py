@@ -91,8 +91,9 @@ def provision(parts: Sequence[Path], extra: Sequence[str] = ()) -> Path:
         if is_installed(parts, extra):
             return python
         what = " + ".join([*(part.stem for part in parts), *extra])
-        size = units.size(download_bytes(parts))
-        print(f"Installing {what} into {folder}: up to about {size} to download.", file=sys.stderr)
+        stated = download_bytes(parts)
+        size = f": up to about {units.size(stated)} to download" if stated else ""
+        print(f"Installing {what} into {folder}{size}.", file=sys.stderr)
         shutil.rmtree(folder, ignore_errors=True)
         ours = f"{sys.version_info.major}.{sys.version_info.minor}"
         base = sys.executable if ours == PYTHON else PYTHON
