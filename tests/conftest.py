@@ -13,6 +13,11 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("support")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Archives hold the time when they were made, and workers must agree on each test's name."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup():
     """Test servers live in this process. A full collection of all that earlier tests left would
     stall them for a third of a second, which a load then measures."""
