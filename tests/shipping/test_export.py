@@ -109,7 +109,7 @@ def test_users_names_stay_text(churn):
     for name in ("Dockerfile", "gate", "gate.yml", "kubernetes.yaml", "kserve.yaml", "serve.json"):
         assert not re.search(r"`id`|\(id\)|`one`", (churn.native / name).read_text())
     objects = yaml.safe_load_all((churn.native / "kubernetes.yaml").read_text())
-    assert {it["metadata"]["name"] for it in objects} == {"churn-s-b-id-id-x"}
+    assert {it["metadata"]["name"] for it in objects} == {"model-7-churn-s-b-id-id-x-1"}
 
 
 def test_the_gate_compares_two_exports(churn, tmp_path):
